@@ -1,0 +1,70 @@
+"""The commands: for each, its arguments and the plain Python call that does the work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from stitchwork.demo import write_demo_data
+from stitchwork.reports.console import say
+from stitchwork.serving.predict import predict
+from stitchwork.training.config import add_plugins_argument, add_run_arguments
+from stitchwork.training.evaluate import test, validate
+from stitchwork.training.fit import fit
+from stitchwork.training.lr_find import lr_find
+
+
+@dataclass(frozen=True)
+class Command:
+    """The first sentence of the function's docstring is the command's help."""
+
+    function: Callable[..., Any]
+    add_arguments: Callable[[LightningArgumentParser], object]
+    takes_config: bool = False  # one whole config, rather than keyword arguments
+
+
+def add_checkpoint_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_argument("--ckpt_path", type=str, required=True, help="A checkpoint, such as runs/latest/best.ckpt.")
+    parser.add_argument("--data.image", type=str | None, help="The table's column or pattern of file names.")
+    parser.add_argument("--data.root", type=str | None, help="The folder that file names start from.")
+    parser.add_argument("--data.batch_size", type=int | None, help="Rows at a time, over all devices.")
+    parser.add_argument("--data.workers", type=int | None, help="Loading processes per device.")
+    parser.add_argument("--trainer.accelerator", type=str, default="auto", help="cpu, gpu or auto.")
+    parser.add_argument("--trainer.devices", type=int | list[int] | str, default="auto", help="Devices per node.")
+    parser.add_argument("--trainer.num_nodes", type=int, default=1, help="Machines.")
+    parser.add_argument("--trainer.strategy", type=str, default="auto", help="auto or ddp.")
+    parser.add_argument("--trainer.enable_progress_bar", type=bool | None, help="Default: only on a terminal.")
+    add_plugins_argument(parser)
+
+
+def add_scoring_arguments(parser: LightningArgumentParser) -> None:
+    add_checkpoint_arguments(parser)
+    parser.add_argument("--data.table", type=str | None, help="Score this table in place of the run's own data.")
+    parser.add_argument("--data.folder", type=str | None, help="Score these class folders in place of it.")
+    parser.add_argument("--data.split", type=str | None, help="The table's column of train, val and test.")
+
+
+def add_predict_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_argument("--input", type=str, required=True, help="A photo, a folder of photos, or a table of them.")
+    parser.add_argument("--output", type=str, default="predictions.csv", help="The file to write.")
+    add_checkpoint_arguments(parser)
+
+
+def demo_data(folder: str = "data/demo") -> None:
+    """Write the demo's photos and table.
+
+    Args:
+        folder: Where to put them.
+    """
+    say(f"The demo's table is {write_demo_data(folder)}.")
+
+
+COMMANDS = {
+    "fit": Command(fit, add_run_arguments, takes_config=True),
+    "lr_find": Command(lr_find, add_run_arguments, takes_config=True),
+    "validate": Command(validate, add_scoring_arguments),
+    "test": Command(test, add_scoring_arguments),
+    "predict": Command(predict, add_predict_arguments),
+    "demo_data": Command(demo_data, lambda parser: parser.add_function_arguments(demo_data)),
+}

@@ -1,0 +1,73 @@
+"""Giving every row its split: from the user, from an earlier run, or newly generated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from stitchwork.data.sources import Rows
+from stitchwork.data.splits import TEST, TRAIN, UNASSIGNED, VAL, generate_splits, link_rows
+from stitchwork.data.table import select_columns
+from stitchwork.errors import abridge, require
+from stitchwork.tasks.cells import as_names
+
+SplitRecord = dict[str, Tensor]
+"""Generated splits, as a checkpoint stores them: `photos` holds hashes of the files' bytes, `splits` their splits."""
+
+
+def assign_splits(
+    rows: Rows,
+    contents: np.ndarray,
+    group: str | None,
+    strata: Sequence[np.ndarray],
+    val_share: float,
+    test_share: float,
+    seed: int,
+    known: SplitRecord | None,
+) -> SplitRecord | None:
+    """Fill in `rows.splits`, and return the record of whatever had to be generated.
+
+    Where the user gave training rows but no validation rows, these are taken from the training rows.
+    Copies of one photo stay together, as groups do.
+    """
+    keys = [pd.Series(contents)]
+    if group:
+        keys.append(as_names(select_columns(rows.cells, [group], "data.group").iloc[:, 0]))
+        _refuse_split_groups(keys[-1], rows.splits)
+    given = (rows.splits != UNASSIGNED).all()
+    require(not given or TRAIN in rows.splits, "No row is in the training split. Mark some as `train`.")
+    if given and VAL in rows.splits:
+        return None
+    free = rows.splits != TEST
+    groups = link_rows([key[free] for key in keys])
+    splits = generate_splits(groups, [own[free] for own in strata], val_share, 0 if given else test_share, seed)
+    if known:
+        # A group that has gained photos follows its old ones; training wins if two old groups have been joined.
+        earlier = pd.Series(recorded_splits(known, contents[free])).replace(UNASSIGNED, np.nan)
+        splits = earlier.groupby(groups).transform("min").fillna(pd.Series(splits)).to_numpy(dtype=int)
+    rows.splits = rows.splits.copy()
+    rows.splits[free] = splits
+    require(
+        TRAIN in splits and VAL in splits,
+        f"{groups.max() + 1} distinct photos or groups are too few to set some aside for validation. "
+        "Add more, raise `data.val_share`, or give the table a `split` column.",
+    )
+    return {"photos": torch.from_numpy(contents[free]), "splits": torch.from_numpy(splits.astype(np.int8))}
+
+
+def recorded_splits(record: SplitRecord, contents: np.ndarray) -> np.ndarray:
+    """The split that each photo had, or UNASSIGNED for a new one."""
+    splits = pd.Series(record["splits"].numpy(), index=record["photos"].numpy()).groupby(level=0).min()
+    return splits.reindex(contents, fill_value=UNASSIGNED).to_numpy(dtype=int)
+
+
+def _refuse_split_groups(groups: pd.Series, splits: np.ndarray) -> None:
+    spread = pd.Series(splits).groupby(groups.to_numpy()).nunique().drop("", errors="ignore")
+    leaking = [repr(name) for name in spread.index[spread > 1]]
+    require(
+        not leaking,
+        f"data.group: these values of {groups.name!r} are in more than one split: {abridge(leaking, ', ')}. "
+        "Move each into one split, or set `data.split: null` to generate a split.",
+    )

@@ -1,0 +1,48 @@
+"""DataLoaders with settings chosen from the hardware."""
+
+import os
+import signal
+from typing import Any
+
+import lightning as L
+import torch
+from torch.utils.data import DataLoader
+
+from stitchwork.data.dataset import Batch, Photos
+from stitchwork.data.sampler import StepSampler
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def make_loader(photos: Photos, sampler: StepSampler, trainer: L.Trainer, workers: int | None) -> DataLoader[Batch]:
+    device = trainer.strategy.root_device.type
+    if workers is None:
+        cores = usable_cores() // trainer.num_devices
+        # On a CPU the network needs the cores; workers only pay where there are several steps to fetch ahead.
+        workers = min(cores // 4 if device == "cpu" else cores - 1, 12, len(sampler) // 2)
+    workers = max(workers, 0)
+    return DataLoader(
+        photos,
+        batch_size=None,
+        sampler=sampler,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=device == "cuda",
+        worker_init_fn=_leave_signals_to_parent,
+        generator=torch.Generator(),
+    )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_parent(_worker: int) -> None:
+    """Schedulers and terminals signal every process of a job. A worker that died of it would prevent the save."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

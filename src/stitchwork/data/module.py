@@ -1,0 +1,168 @@
+"""The `data` section of a config."""
+
+import hashlib
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pandas as pd
+from torch.utils.data import DataLoader
+
+from stitchwork.data.assignment import SplitRecord, assign_splits
+from stitchwork.data.augment import Augment
+from stitchwork.data.dataset import Batch, Photos
+from stitchwork.data.loading import make_loader
+from stitchwork.data.oversampling import expected_draws
+from stitchwork.data.sampler import StepSampler
+from stitchwork.data.sources import Rows, rows_from_class_folders, rows_from_table, rows_from_tables
+from stitchwork.data.spec import Spec, about_task
+from stitchwork.data.splits import SPLIT_NAMES, TRAIN
+from stitchwork.data.survey import survey_photos
+from stitchwork.data.table import select_columns
+from stitchwork.errors import require, suggest
+from stitchwork.images.preprocessing import Preprocessing, ResizeRule
+from stitchwork.tasks import Task
+
+
+class ImageData(L.LightningDataModule):
+    """Photos with a table of labels, or in class folders."""
+
+    def __init__(
+        self,
+        tasks: dict[str, Task],
+        table: str | dict[str, str] | None = None,
+        folder: str | None = None,
+        image: str = "image",
+        root: str | None = None,
+        split: str | None = "split",
+        group: str | None = None,
+        val_share: float = 0.15,
+        test_share: float = 0.15,
+        split_seed: int = 0,
+        split_from: str | None = None,
+        size: int | tuple[int, int] | None = None,
+        resize: ResizeRule = "stretch",
+        augment: Augment | None = Augment(),  # noqa: B008 - the parser reads the defaults off it
+        oversample: list[str] | None = None,
+        oversample_strength: float = 1.0,
+        batch_size: int = 32,
+        workers: int | None = None,
+    ) -> None:
+        """
+        Args:
+            tasks: What to predict, by name: Multiclass, Binary, Multilabel, Ordinal, Regression or your own class.
+            table: A table with one row per photo, or one such table for each of train, val and test.
+            folder: Instead of a table, one folder per class, optionally inside train, val and test folders.
+            image: The column of file names, or a pattern such as "leaf/{id}.jpg".
+            root: The folder that file names start from. Default: the table's.
+            split: The column of train, val and test. Without one, the split is generated.
+            group: A column whose rows must stay in one split, such as a patient or a house.
+            val_share: The share of a generated split that is for validation.
+            test_share: The share of a generated split that is for testing.
+            split_seed: Seeds a generated split, so that runs with different training seeds share it.
+            split_from: A checkpoint whose generated split to reuse.
+            size: Height and width of the network's input. Default: the backbone's own.
+            resize: How other shapes reach that size: stretch them, pad them, or crop their middle.
+            augment: Random changes to training photos; null for none.
+            oversample: Tasks whose rare classes are drawn more often in training.
+            oversample_strength: 1 draws all classes equally often; 0.5 goes halfway there.
+            batch_size: Rows per optimiser step, over all devices and accumulation together.
+            workers: Loading processes per device. Default: chosen from the hardware.
+        """
+        super().__init__()
+        require((table is None) != (folder is None), "data: give either `table` or `folder`.")
+        require(tasks, "data.tasks is empty. Name a label column and its kind, such as `species: Multiclass`.")
+        require(not folder or len(tasks) == 1, "data.folder gives one label per photo. For more tasks, use a table.")
+        require(not (folder and group), "data.group names a column, so it needs a table.")
+        require(batch_size > 0, f"data.batch_size must be 1 or more, but is {batch_size}.")
+        require(0 <= oversample_strength <= 1, "data.oversample_strength must be from 0 to 1.")
+        require(
+            val_share > 0 and test_share >= 0 and val_share + test_share < 1,
+            "data.val_share must be above 0, and leave, with data.test_share, some rows for training.",
+        )
+        for name in oversample or []:
+            require(name in tasks, f"data.oversample: there is no task {name!r}. {suggest(name, tasks)}")
+        self.tasks = list(tasks.values())
+        self.table, self.folder, self.image, self.root = table, folder, image, root
+        self.split, self.group, self.split_from = split, group, split_from
+        self.val_share, self.test_share, self.split_seed = val_share, test_share, split_seed
+        self.size = (size, size) if isinstance(size, int) else size and (size[0], size[1])
+        require(not self.size or min(self.size) > 0, f"data.size must be above 0, but is {size}.")
+        self.resize, self.augment = resize, augment
+        self.oversample, self.oversample_strength = oversample or [], oversample_strength
+        self.batch_size, self.workers = batch_size, workers
+        self.seed = 0
+        self.start = (0, 0)  # the epoch and step at which training picks up
+
+    def read_rows(self, split_is_optional: bool = False) -> Rows:
+        columns = [column for task in self.tasks for column in task.source_columns()]
+        if self.folder:
+            return rows_from_class_folders(Path(self.folder), columns)
+        if isinstance(self.table, dict):
+            return rows_from_tables(self.table, self.image, self.root, [*columns, *filter(None, [self.group])])
+        optional = split_is_optional or self.split == "split"
+        return rows_from_table(Path(str(self.table)), self.image, self.root, self.split, optional)
+
+    def load(self, preprocessing: Preprocessing, seed: int = 0, known: SplitRecord | None = None) -> Spec:
+        """Read, check and split the data for training, and fit the tasks to the training rows."""
+        self.seed = seed
+        rows = self.read_rows()
+        strata = {}
+        for task in self.tasks:
+            cells = cells_of(task, rows)
+            with about_task(task.name):
+                strata[task.name] = task.strata(cells)
+        contents = survey_photos(rows.paths)
+        self.record = assign_splits(
+            rows, contents, self.group, list(strata.values()), self.val_share, self.test_share, self.split_seed, known
+        )
+        training = rows.splits == TRAIN
+        self.draws = expected_draws(
+            [strata[name][training] for name in self.oversample], training.sum(), self.oversample_strength
+        )
+        for task in self.tasks:
+            with about_task(task.name):
+                cells = cells_of(task, rows)[training]
+                require((cells != "").any(axis=None), "No training row has a label. Fill some in, or remove the task.")
+                task.fit(cells)
+                task.prepare_loss(task.encode(cells), self.draws)
+        self.use(Spec(self.tasks, preprocessing), rows, contents)
+        return self.spec
+
+    def use(self, spec: Spec, rows: Rows, contents: np.ndarray) -> None:
+        """Serve these rows, which already have their splits, for tasks that are already fitted."""
+        self.spec, self.images, self.splits = spec, rows.images.reset_index(drop=True), rows.splits
+        targets = []
+        for task in spec.tasks:
+            cells = cells_of(task, rows)
+            with about_task(task.name):
+                targets.append(task.encode(cells))
+        self.photos: dict[str, Photos] = {}
+        self.fingerprints: dict[str, str] = {}
+        for index, name in enumerate(SPLIT_NAMES):
+            if (chosen := rows.splits == index).any():
+                own = [values[chosen] for values in targets]
+                augment = self.augment.build(spec.preprocessing) if self.augment and index == TRAIN else None
+                self.photos[name] = Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed)
+                content = b"".join(array.tobytes() for array in (contents[chosen], *own))
+                self.fingerprints[name] = hashlib.sha256(content).hexdigest()[:16]
+
+    def loader(self, split: str) -> DataLoader[Batch]:
+        assert self.trainer is not None
+        photos, trainer = self.photos[split], self.trainer
+        plan = (len(photos), self.batch_size, trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches)
+        sampler = StepSampler(*plan, self.draws, self.seed, self.start) if split == "train" else StepSampler(*plan)
+        return make_loader(photos, sampler, trainer, self.workers)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("train")
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("val")
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("test")
+
+
+def cells_of(task: Task, rows: Rows) -> pd.DataFrame:
+    return select_columns(rows.cells, task.source_columns(), f"Task {task.name!r}")

@@ -1,0 +1,117 @@
+"""Tables and class folders, read into one form."""
+
+import os
+import string
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
+from stitchwork.data.table import find_column, read_table, require_path, select_columns
+from stitchwork.errors import abridge, require, suggest
+from stitchwork.images.read import find_images
+from stitchwork.tasks.cells import as_names, reject
+
+
+@dataclass
+class Rows:
+    """Photos and their cells. All parts are in the same order, and indexed by where each row came from."""
+
+    cells: pd.DataFrame
+    images: pd.Series  # as the user wrote them
+    paths: pd.Series
+    splits: np.ndarray  # positions in SPLIT_NAMES, or UNASSIGNED
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, chosen: np.ndarray) -> Self:
+        return type(self)(self.cells[chosen], self.images[chosen], self.paths[chosen], self.splits[chosen])
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(
+            pd.concat([part.cells for part in parts]).fillna(""),
+            pd.concat([part.images for part in parts]),
+            pd.concat([part.paths for part in parts]),
+            np.concatenate([part.splits for part in parts]),
+        )
+
+
+def rows_from_table(
+    path: Path, image: str, root: str | None, split: str | None = None, split_is_optional: bool = False
+) -> Rows:
+    table = read_table(path)
+    images = _image_names(table, image)
+    require(all(images != ""), f"{abridge(images.index[images == ''][:50].tolist(), ', ')}: no image is named.")
+    if root:
+        require_path(Path(root), "data.root")
+    folder = f"{(Path(root) if root else path.parent).absolute()}{os.sep}"
+    portable = images.str.replace("\\", "/", regex=False)
+    paths = portable.where(portable.str.match(r"/|[A-Za-z]:/"), folder + portable)
+    splits = np.full(len(table), UNASSIGNED)
+    if split and (not split_is_optional or find_column(table, split)):
+        column = select_columns(table, [split], "data.split").iloc[:, 0]
+        splits = column.map({name: split_index(name) for name in column.unique()}).to_numpy()
+        reject(column, splits == UNASSIGNED, lambda name: f"is not a split. {suggest(name, SPLIT_NAMES)}")
+        empty = column.index[column == ""][:50].tolist()
+        require(not empty, f"{abridge(empty, ', ')}: column {split!r} is empty. Write train, val or test.")
+    return Rows(table, images, paths, splits)
+
+
+def rows_from_tables(tables: dict[str, str], image: str, root: str | None, columns: Iterable[str]) -> Rows:
+    """One table per split. Each must have `columns`, so that a misspelt heading cannot pass as "not labelled"."""
+    parts, columns = [], list(dict.fromkeys(columns))
+    for name, path in tables.items():
+        require(split_index(name) != UNASSIGNED, f"data.table: {name!r} is not a split. {suggest(name, SPLIT_NAMES)}")
+        rows = rows_from_table(Path(path), image, root)
+        rows.splits[:] = split_index(name)
+        if SPLIT_NAMES[split_index(name)] == "test":  # which often comes without labels
+            absent = [column for column in columns if not find_column(rows.cells, column)]
+            rows.cells = rows.cells.assign(**dict.fromkeys(absent, ""))
+        rows.cells = select_columns(rows.cells, columns, path).set_axis(columns, axis=1)
+        parts.append(rows)
+    return Rows.join(parts)
+
+
+def _image_names(table: pd.DataFrame, image: str) -> pd.Series:
+    """A column, or a pattern such as `leaf/{id}.jpg`."""
+    if "{" not in image:
+        return select_columns(table, [image], "data.image").iloc[:, 0]
+    names = pd.Series("", index=table.index, dtype="str")
+    for literal, field, _, _ in string.Formatter().parse(image):
+        names = names + literal
+        if field is not None:
+            names = names + as_names(select_columns(table, [field], "data.image").iloc[:, 0])
+    return names
+
+
+def rows_from_folder(folder: Path) -> Rows:
+    """Every photo in and below a folder, with no cells."""
+    require_path(folder, "folder")
+    files = find_images(folder)
+    require(files, f"{folder} holds no photos.")
+    images = pd.Series([file.relative_to(folder).as_posix() for file in files], dtype="str")
+    images.index = pd.Index(images)
+    paths = f"{folder.absolute()}{os.sep}" + images
+    return Rows(pd.DataFrame(index=images.index), images, paths, np.full(len(files), UNASSIGNED))
+
+
+def rows_from_class_folders(folder: Path, columns: Iterable[str]) -> Rows:
+    """`folder/<class>/...` or `folder/<split>/<class>/...`. The class fills each of `columns`."""
+    rows = rows_from_folder(folder)
+    steps = rows.images.str.split("/")
+    top = steps.str[0].map(split_index).to_numpy()
+    depth = int(SPLIT_NAMES.index("train") in top)
+    if depth:
+        outside = rows.images[top == UNASSIGNED][:50].tolist()
+        require(not outside, f"{folder} has train, val and test folders, but not for {abridge(outside, ', ')}.")
+        rows.splits = top
+    loose = rows.images[(steps.map(len) < depth + 2).to_numpy()][:50].tolist()
+    require(not loose, f"In {folder}, move these into a folder named after their class: {abridge(loose, ', ')}.")
+    rows.cells = pd.DataFrame(dict.fromkeys(columns, steps.str[depth].astype("str")))
+    return rows

@@ -1,0 +1,186 @@
+"""Training and scoring, for any way of sharing."""
+
+from abc import ABC
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn, optim
+
+from stitchwork.data.dataset import PADDING, Batch, derive_seed
+from stitchwork.errors import require
+from stitchwork.models.checkpoint import KEY
+from stitchwork.models.network import MultiTaskNetwork
+from stitchwork.models.optimizers import default_weight_decay, find_optimizer, parameter_groups
+from stitchwork.models.schedules import Schedule, ScheduleName
+from stitchwork.models.scoring import Scorer
+from stitchwork.models.sync_batch_norm import SharedBatchNorm
+
+LARGEST_RATE = 10.0
+
+
+class MultiTaskModel(MultiTaskNetwork, ABC):
+    """The LightningModule that every model extends."""
+
+    def __init__(
+        self,
+        lr: float | Literal["auto"] = 1e-3,
+        layer_decay: float = 0.8,
+        optimizer: str = "adamw",
+        optimizer_args: dict[str, Any] | None = None,
+        weight_decay: float | None = None,
+        schedule: ScheduleName = "cosine",
+        warmup: float = 0.05,
+        schedule_epochs: int = 3,
+        schedule_drop: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            lr: The heads' peak learning rate, or `auto` to take it from a range test.
+            layer_decay: Each coarse stage of the backbone learns at this share of the next one's rate.
+            optimizer: adamw, radam, adam, amsgrad, sgd, or a class path.
+            optimizer_args: Further arguments of the optimiser, such as {betas: [0.9, 0.99]}.
+            weight_decay: Default: 0.01 for adamw and radam, 0.0001 for the others.
+            schedule: The rate's course after the warm-up.
+            warmup: The share of all steps over which the rate first rises.
+            schedule_epochs: Epochs between drops (step), per cycle (cyclical) or without progress (plateau).
+            schedule_drop: What a drop multiplies the rate by (step, plateau), or the lowest factor (cyclical).
+        """
+        super().__init__(**kwargs)
+        if lr != "auto":
+            require(lr > 0, f"lr must be above 0, but is {lr:g}.")
+            if lr >= LARGEST_RATE:
+                mantissa, exponent = f"{lr:e}".split("e")
+                require(False, f"lr: {lr:g} is far too high. Did you mean {float(mantissa):g}e-{int(exponent)}?")
+        require(0 < layer_decay <= 1, f"layer_decay must be above 0 and at most 1, but is {layer_decay}.")
+        require(0 <= warmup < 1, f"warmup is a share of all steps, from 0 to below 1, but is {warmup}.")
+        require(schedule_epochs > 0, f"schedule_epochs must be 1 or more, but is {schedule_epochs}.")
+        require(0 < schedule_drop <= 1, f"schedule_drop must be above 0 and at most 1, but is {schedule_drop}.")
+        require((weight_decay or 0) >= 0, f"weight_decay cannot be negative, but is {weight_decay}.")
+        self.layer_decay = layer_decay
+        self.optimizer_name, self.optimizer_args = optimizer, optimizer_args or {}
+        self.weight_decay = default_weight_decay(optimizer) if weight_decay is None else weight_decay
+        self.schedule = Schedule(schedule, warmup, schedule_epochs, schedule_drop)
+        self.seed = 0
+        self.sweep: list[float] = []  # in a range test, the rate of each step
+        self.sync_batch_norm = False
+        self.scores: dict[str, float] = {}  # those of the split that was scored last
+
+    def groups(self) -> list[dict[str, Any]]:
+        """The optimiser's parameter groups. Each learns at its `ratio` times the model's rate."""
+        by_depth: dict[int, list[nn.Parameter]] = {}
+        for tower in (self.trunk, *self.towers):
+            for name, parameter in tower.named_parameters():
+                by_depth.setdefault(self.depths.get(name, 0) + 1, []).append(parameter)
+        groups = parameter_groups("heads", self.heads.parameters(), 1.0, self.weight_decay)
+        for depth, own in sorted(by_depth.items()):
+            groups += parameter_groups(f"backbone_{depth}", own, self.layer_decay**depth, self.weight_decay)
+        placed = {parameter for group in groups for parameter in group["params"]}
+        return groups + self.sharing_groups([parameter for parameter in self.parameters() if parameter not in placed])
+
+    def sharing_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        """Groups for the layers that `connect` added."""
+        return parameter_groups("shared", parameters, 1.0, self.weight_decay)
+
+    def sharing_figures(self) -> dict[str, float]:
+        """What this way of sharing has learnt, for the logs."""
+        return {}
+
+    def own_modules(self, task: int) -> list[nn.Module]:
+        """The modules that no other task's loss reaches."""
+        return [self.heads[task]]
+
+    def configure_optimizers(self) -> optim.Optimizer:
+        self.apply_freezing(None)
+        create = find_optimizer(self.optimizer_name, self.optimizer_args)
+        return create(self.groups(), lr=1.0 if self.hparams["lr"] == "auto" else self.hparams["lr"])
+
+    def on_train_start(self) -> None:
+        # Not earlier: DDP only ever synchronises the parameters that were trainable when it wrapped the model.
+        self.apply_freezing(None if self.sweep else self.current_epoch)
+
+    on_train_epoch_start = on_train_start
+
+    def rate(self) -> float:
+        """The heads' learning rate for the current step."""
+        if self.sweep:
+            return self.sweep[self.global_step]
+        trainer = self.trainer
+        per_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        total = trainer.estimated_stepping_batches
+        return self.hparams["lr"] * self.schedule.factor(self.global_step, int(total), int(per_epoch))
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        rate = self.rate()
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate * group["ratio"]
+        # Dropout depends on the position alone, so a continued run needs no stored generator state.
+        torch.manual_seed(derive_seed(self.seed, self.current_epoch, batch_idx, self.global_rank, 1))
+
+    def task_losses(self, batch: Batch) -> Tensor:
+        """This part's share of each task's mean loss. Summed over a step's parts and ranks, they give that mean."""
+        with SharedBatchNorm(counts=batch.rows[0] != PADDING) if self.sync_batch_norm else nullcontext():
+            outputs = self(batch.images)
+        with torch.autocast(self.device.type, enabled=False):
+            return torch.stack(
+                [
+                    task.loss(outputs[task.name], targets).where(labelled, 0.0).sum() / max(count, 1)
+                    for task, targets, labelled, count in zip(
+                        self.spec.tasks, batch.targets, batch.labelled.T, batch.step_counts, strict=True
+                    )
+                ]
+            )
+
+    def total_loss(self, losses: Tensor) -> Tensor:
+        """The one place where the tasks' losses become a gradient."""
+        return torch.stack([task.weight * loss for task, loss in zip(self.spec.tasks, losses, strict=True)]).sum()
+
+    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+        losses = self.task_losses(batch)
+        self._step_counts = batch.step_counts
+        # DDP averages over ranks and Lightning over accumulated parts, whereas the shares have to add up.
+        parts = self.trainer.world_size * self.trainer.accumulate_grad_batches
+        return {"loss": self.total_loss(losses) * parts, "task_losses": losses.detach()}
+
+    def on_before_optimizer_step(self, optimizer: optim.Optimizer) -> None:
+        # Momentum and decay would move a head even on a zero gradient.
+        for task, count in enumerate(self._step_counts):
+            for module in self.own_modules(task) if count == 0 else []:
+                module.zero_grad(set_to_none=True)
+
+    def predict_step(self, batch: Batch) -> list[Tensor]:
+        with full_precision(self.device):
+            return list(self(batch.images).values())
+
+    def on_validation_epoch_start(self) -> None:
+        self._scorer = Scorer(self.spec.tasks)
+
+    def validation_step(self, batch: Batch) -> None:
+        self._scorer.add(self.predict_step(batch), batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self.scores = self._scorer.finish("test" if self.trainer.testing else "val")
+        self.log_dict({key: float(value) for key, value in self.scores.items()}, logger=False)
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking and "val/score" in self.scores:
+            self.schedule.observe(self.scores["val/score"])
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY]["schedule"] = vars(self.schedule).copy()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.schedule = Schedule(**checkpoint[KEY]["schedule"])
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Scores and predictions use float32 throughout, so they do not depend on batch size or hardware."""
+    with torch.autocast(device.type, enabled=False), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

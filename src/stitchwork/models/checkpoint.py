@@ -1,0 +1,32 @@
+"""Opening checkpoints: plain data only, under a format version."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stitchwork.data.table import require_path
+from stitchwork.errors import StitchworkError, require
+
+KEY = "stitchwork"
+FORMAT = 1
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """A Lightning checkpoint with our own entries under `KEY`. Opening it runs no code of its choosing."""
+    path = Path(path)
+    require_path(path, "checkpoint")
+    require(path.is_file(), f"{path} is a folder. Name a checkpoint in it, such as {path / 'best.ckpt'}.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
+        raise StitchworkError(f"{path} is damaged, or is not a Stitchwork checkpoint.") from error
+    ours = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(ours, dict):
+        raise StitchworkError(f"{path} is not a Stitchwork checkpoint. For a backbone's weights, use `weights`.")
+    require(
+        ours.get("format") == FORMAT,
+        f"{path} has format {ours.get('format')}, and this Stitchwork reads format {FORMAT}. Upgrade Stitchwork.",
+    )
+    return checkpoint

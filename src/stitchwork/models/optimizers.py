@@ -1,0 +1,52 @@
+"""Optimisers by name, and parameter groups with their own rates."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from torch import nn, optim
+
+from stitchwork.errors import StitchworkError, require, suggest
+
+OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "adamw": optim.AdamW,
+    "radam": partial(optim.RAdam, decoupled_weight_decay=True),
+    "adam": optim.Adam,
+    "amsgrad": partial(optim.Adam, amsgrad=True),
+    "sgd": partial(optim.SGD, momentum=0.9),
+}
+DECOUPLED_DECAY = 0.01
+COUPLED_DECAY = 1e-4
+
+
+def find_optimizer(name: str, arguments: dict[str, Any]) -> Callable[..., optim.Optimizer]:
+    """A function of (groups, lr) for one of `OPTIMIZERS` or a class path."""
+    try:
+        kind = OPTIMIZERS.get(name.lower()) or pkgutil.resolve_name(name if "." in name else f"torch.optim.{name}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise StitchworkError(f"optimizer: {name!r} is unknown. {suggest(name, OPTIMIZERS)}") from error
+    require(callable(kind), f"optimizer: {name!r} is not a class.")
+    known = inspect.signature(kind).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+    for key in arguments:
+        require(key not in ("lr", "weight_decay"), f"optimizer_args: set {key} beside `optimizer`, not in here.")
+        require(key in known or open_ended, f"optimizer_args: {name} has no {key!r}. {suggest(key, known)}")
+    return partial(kind, **arguments)
+
+
+def default_weight_decay(name: str) -> float:
+    """Decay that is added to the gradient bites far harder than AdamW's, which is applied beside it."""
+    return DECOUPLED_DECAY if name.lower().rpartition(".")[2] in ("adamw", "radam") else COUPLED_DECAY
+
+
+def parameter_groups(
+    name: str, parameters: Iterable[nn.Parameter], ratio: float, weight_decay: float
+) -> list[dict[str, Any]]:
+    """Groups whose rate is `ratio` times the model's. Biases and normalisation scales get no decay."""
+    by_decay: dict[float, list[nn.Parameter]] = {}
+    for parameter in parameters:
+        if parameter.requires_grad:
+            by_decay.setdefault(weight_decay if parameter.ndim > 1 else 0.0, []).append(parameter)
+    return [{"name": name, "ratio": ratio, "weight_decay": decay, "params": own} for decay, own in by_decay.items()]

@@ -1,0 +1,48 @@
+"""Scores over a whole split, the same for any batch size and any number of ranks."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from stitchwork.data.dataset import Batch
+from stitchwork.errors import NonFiniteLoss
+from stitchwork.ranks import gather
+from stitchwork.tasks import Task
+
+
+class Scorer:
+    """Keeps each labelled row's output, and scores them all at once in the table's order."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
+        self.seen: list[list[tuple[Tensor, ...]]] = [[] for _ in tasks]
+
+    def add(self, outputs: Sequence[Tensor], batch: Batch) -> None:
+        for seen, output, target, labelled in zip(self.seen, outputs, batch.targets, batch.labelled.T, strict=True):
+            seen.append(tuple(values[labelled].cpu() for values in (batch.rows, output, target)))
+
+    def finish(self, split: str) -> dict[str, float]:
+        """Figures by `<split>/<task>/<metric>`, without those that are undefined. All ranks must call this."""
+        by_rank = gather([_concatenate(seen) for seen in self.seen])
+        scores: dict[str, float] = {}
+        task_scores, total_loss = [], 0.0
+        for task, *parts in zip(self.tasks, *by_rank, strict=True):
+            rows, outputs, targets = _concatenate(parts)
+            figures: dict[str, float] = {"count": len(rows)}
+            if len(rows):
+                outputs, targets = outputs[rows.argsort()], targets[rows.argsort()]
+                figures["loss"] = task.loss(outputs, targets).double().mean().item()
+                if not math.isfinite(figures["loss"]):
+                    raise NonFiniteLoss([task.name], f"on the {split} split")
+                figures |= task.metrics(outputs, targets)
+                task_scores.append(figures["score"])
+                total_loss += task.weight * figures["loss"]
+            scores |= {f"{split}/{task.name}/{name}": value for name, value in figures.items() if math.isfinite(value)}
+        return {f"{split}/score": fmean(task_scores), f"{split}/loss": total_loss, **scores} if task_scores else scores
+
+
+def _concatenate(parts: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))

@@ -1,0 +1,1 @@
+"""What a run shows: the terminal, log files, plots and W&B."""

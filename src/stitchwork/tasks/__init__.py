@@ -1,0 +1,10 @@
+"""One class per kind of label. Nothing outside this package asks which kind it has."""
+
+from stitchwork.tasks.base import Task
+from stitchwork.tasks.binary import Binary
+from stitchwork.tasks.multiclass import Multiclass
+from stitchwork.tasks.multilabel import Multilabel
+from stitchwork.tasks.ordinal import Ordinal
+from stitchwork.tasks.regression import Regression
+
+__all__ = ["Binary", "Multiclass", "Multilabel", "Ordinal", "Regression", "Task"]

@@ -1,0 +1,98 @@
+"""What every kind of label provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from stitchwork.errors import require
+from stitchwork.registry import class_name
+
+
+class Task(ABC):
+    """A kind of label: how it is read, learnt, scored and written back.
+
+    `cells` are the task's columns as text, indexed by where each row came from; an empty cell is unlabelled.
+    `targets` are float32 with one row per table row, and NaN where unlabelled.
+
+    A checkpoint rebuilds a task from its attributes, so each must be plain data and a constructor argument.
+    """
+
+    headline: ClassVar[tuple[str, ...]] = ()
+    """The metrics that a run's closing table shows."""
+
+    name: str
+
+    def __init__(self, column: str | None = None, weight: float = 1.0) -> None:
+        """
+        Args:
+            column: The table's column. Default: the task's name.
+            weight: What this task's loss counts for in the total.
+        """
+        require(weight >= 0, f"weight cannot be negative, but is {weight}.")
+        self.column = column
+        self.weight = weight
+
+    def source_columns(self) -> list[str]:
+        return [self.column or self.name]
+
+    @abstractmethod
+    def fit(self, cells: pd.DataFrame) -> None:
+        """Learn what is still unset, such as class names or a target's scale, from the training rows."""
+
+    @abstractmethod
+    def encode(self, cells: pd.DataFrame) -> np.ndarray:
+        """The targets for these rows."""
+
+    def strata(self, cells: pd.DataFrame) -> np.ndarray:
+        """An integer per row that splits and oversampling balance, and -1 for none. Called before `fit`."""
+        return np.full(len(cells), -1)
+
+    def prepare_loss(self, targets: np.ndarray, draws: np.ndarray) -> None:  # noqa: B027
+        """See the training targets and how often each is drawn per epoch, to set class weights and the like."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[str]:
+        """What each of the head's outputs means. A trained head is reused only where these are equal."""
+
+    def head(self, width: int, hidden: Sequence[int], dropout: float) -> nn.Module:
+        """The layers from pooled features, shaped (rows, width), to this task's outputs."""
+        return nn.Sequential(
+            *dense_layers(width, hidden, dropout),
+            nn.Dropout(dropout),
+            nn.Linear(hidden[-1] if hidden else width, len(self.outputs)),
+        )
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One number per row. Unlabelled rows arrive with targets of zero, and their loss is discarded."""
+
+    @abstractmethod
+    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+        """Figures over all of a split's labelled rows; NaN where undefined.
+
+        Must include `score`: at most 1, higher is better, and comparable between tasks.
+        """
+
+    @abstractmethod
+    def decode(self, outputs: Tensor) -> dict[str, Any]:
+        """Columns of predictions, by heading."""
+
+    def to_plain(self) -> dict[str, Any]:
+        arguments = {key: value for key, value in vars(self).items() if key != "name"}
+        return {"class_path": class_name(type(self)), "init_args": arguments}
+
+
+def dense_layers(width: int, sizes: Sequence[int], dropout: float) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for inputs, outputs in zip([width, *sizes], sizes, strict=False):
+        layers += [nn.Dropout(dropout), nn.Linear(inputs, outputs), nn.ReLU()]
+    return layers
+
+
+def labelled_rows(targets: np.ndarray) -> np.ndarray:
+    return ~np.isnan(targets).all(axis=tuple(range(1, targets.ndim)))

@@ -1,0 +1,49 @@
+"""Yes or no."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+from torchmetrics.functional.classification import binary_average_precision
+
+from stitchwork.errors import abridge, require
+from stitchwork.tasks.cells import NO, YES, as_names, sorted_names
+from stitchwork.tasks.multiclass import Multiclass
+
+
+class Binary(Multiclass):
+    """Each photo has one of two classes: 0/1, yes/no, true/false or any two names. The second is the positive one."""
+
+    headline = ("accuracy", "f1", "auroc")
+
+    def names(self, cells: pd.DataFrame) -> pd.Series:
+        """The cells, with all spellings of yes made one, and likewise of no."""
+        names = as_names(cells.iloc[:, 0])
+        for spellings in (YES, NO):
+            meant = names.str.casefold().isin(spellings)
+            if known := [name for name in self.classes or sorted_names(names[meant]) if name.casefold() in spellings]:
+                names = names.mask(meant, known[0])
+        return names
+
+    def find_classes(self, found: list[str]) -> list[str]:
+        return sorted(found, key=lambda name: (name.casefold() in YES) - (name.casefold() in NO))
+
+    def fit(self, cells: pd.DataFrame) -> None:
+        super().fit(cells)
+        require(
+            len(self.classes) == 2,
+            f"Binary takes two classes, but there are {len(self.classes)}: {abridge(self.classes, ', ')}. "
+            "Correct the labels, or use Multiclass.",
+        )
+
+    @property
+    def outputs(self) -> list[str]:
+        return [f"{self.classes[1]} against {self.classes[0]}"]
+
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        return logsigmoid(torch.cat([-outputs, outputs], dim=1))
+
+    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+        area = binary_average_precision(outputs[:, 0].sigmoid(), targets.long()).item() if targets.any() else np.nan
+        return {**super().metrics(outputs, targets), "average_precision": area}

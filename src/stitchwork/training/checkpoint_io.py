@@ -1,0 +1,32 @@
+"""Writing checkpoints so that the previous one survives any failure."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins import CheckpointIO
+
+from stitchwork.files import atomic_write
+from stitchwork.models.checkpoint import KEY, read_checkpoint
+
+FOR_USE = "for use"
+"""As `storage_options`: leave out what only continuing the run needs, which is most of the size."""
+
+KEPT_FOR_USE = (KEY, "state_dict", "hyper_parameters", "epoch", "global_step", "pytorch-lightning_version")
+
+
+class AtomicCheckpointIO(CheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        if storage_options == FOR_USE:
+            checkpoint = {key: checkpoint[key] for key in KEPT_FOR_USE}
+        # Through memory, because torch reports a failed write as an obscure error of its zip writer.
+        torch.save(checkpoint, content := io.BytesIO())
+        with atomic_write(Path(path)) as file:
+            file.write(content.getbuffer())
+
+    def load_checkpoint(self, path: str | Path, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+    def remove_checkpoint(self, path: str | Path) -> None:
+        Path(path).unlink(missing_ok=True)

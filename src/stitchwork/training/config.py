@@ -1,0 +1,91 @@
+"""The config's schema, and configs as plain data."""
+
+import argparse
+import copy
+import json
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from jsonargparse import ArgumentParser, Namespace
+from lightning.pytorch.cli import LightningArgumentParser
+
+from stitchwork.data.augment import Augment
+from stitchwork.data.module import ImageData
+from stitchwork.data.spec import build_tasks
+from stitchwork.errors import StitchworkError
+from stitchwork.models import MultiTaskModel
+from stitchwork.registry import class_name
+from stitchwork.reports.wandb_run import WandbSettings
+from stitchwork.training.config_errors import explain
+
+Config = dict[str, Any]
+
+TRAINER_DEFAULTS = {"max_epochs": 10, "default_root_dir": "runs", "log_every_n_steps": 10, "num_sanity_val_steps": 0}
+
+
+def add_trainer_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_lightning_class_args(L.Trainer, "trainer")
+    parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+
+
+def add_plugins_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugins", type=list[str], default=[], help="Your modules to import, for their tasks, models or backbones."
+    )
+
+
+def add_run_arguments(parser: LightningArgumentParser) -> None:
+    """All that a config holds."""
+    parser.add_argument("--seed_everything", type=int, default=0, help="Seeds weights, order and augmentation.")
+    parser.add_class_arguments(ImageData, "data")
+    parser.add_subclass_arguments(MultiTaskModel, "model", required=True)
+    add_trainer_arguments(parser)
+    parser.add_argument(
+        "--early_stopping", type=int | None, default=None, help="Stop after this many validations without a new best."
+    )
+    parser.add_argument(
+        "--average_weights",
+        type=float | None,
+        default=None,
+        help="Score and keep a moving average of the weights, with this decay per step, such as 0.99.",
+    )
+    parser.add_argument("--checkpoint_minutes", type=float, default=10.0, help="Time between saves within an epoch.")
+    parser.add_class_arguments(WandbSettings, "wandb")
+    add_plugins_argument(parser)
+
+
+def load_config(*sources: str | Path | Config) -> Config:
+    """Stack YAML files and dictionaries, later ones winning, then check them and fill in every default."""
+    parser = LightningArgumentParser(exit_on_error=False)
+    parser.add_argument("--config", action="config")
+    add_run_arguments(parser)
+    stack = [json.dumps(source, default=str) if isinstance(source, dict) else str(source) for source in sources]
+    try:
+        return to_plain(parser, parser.parse_args([f"--config={source}" for source in stack]))
+    except argparse.ArgumentError as error:
+        raise StitchworkError(explain(str(error), parser)) from error
+
+
+def to_plain(parser: ArgumentParser, parsed: Namespace) -> Config:
+    """Built-in types only, with our own classes under their bare names."""
+    config = json.loads(parser.dump(parsed, format="json", skip_unset=False))
+    for section in [*(config.get("data", {}).get("tasks") or {}).values(), *filter(None, [config.get("model")])]:
+        section["class_path"] = class_name(pkgutil.resolve_name(section["class_path"]))
+    return config
+
+
+def make_data(section: Config) -> ImageData:
+    section = copy.deepcopy(section)
+    tasks = {task.name: task for task in build_tasks(section["tasks"])}
+    return ImageData(**{**section, "tasks": tasks, "augment": section["augment"] and Augment(**section["augment"])})
+
+
+def trainer_options(section: Config) -> dict[str, Any]:
+    """The Trainer's arguments, with new instances of any classes among them."""
+    if "class_path" not in json.dumps(section):
+        return {**TRAINER_DEFAULTS, **section}
+    parser = LightningArgumentParser(exit_on_error=False)
+    add_trainer_arguments(parser)
+    return vars(parser.instantiate(parser.parse_object({"trainer": section})).trainer)

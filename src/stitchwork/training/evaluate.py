@@ -1,0 +1,102 @@
+"""The `validate` and `test` commands."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from stitchwork.data.assignment import recorded_splits
+from stitchwork.data.module import ImageData
+from stitchwork.data.sources import Rows
+from stitchwork.data.splits import SPLIT_NAMES, TEST, UNASSIGNED
+from stitchwork.data.survey import survey_photos
+from stitchwork.data.table import find_column
+from stitchwork.errors import require, suggest
+from stitchwork.models import MultiTaskModel
+from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.loading import model_from_checkpoint
+from stitchwork.ranks import on_first_rank
+from stitchwork.registry import import_plugins
+from stitchwork.reports.console import say, score_table
+from stitchwork.training.config import Config, make_data
+from stitchwork.training.run_folder import BEST, METRICS, add_scores
+from stitchwork.training.trainer import make_trainer, placement, processes
+
+Split = Literal["val", "test"]
+DATA_OVERRIDES = ("table", "folder", "root", "image", "split", "batch_size", "workers")
+
+
+def validate(
+    ckpt_path: str | Path, data: Config | None = None, trainer: Config | None = None, plugins: Sequence[str] = ()
+) -> dict[str, float]:
+    """Score a checkpoint on its validation split, or on new photos."""
+    return _evaluate("val", Path(ckpt_path), data or {}, trainer or {}, plugins)
+
+
+def test(
+    ckpt_path: str | Path, data: Config | None = None, trainer: Config | None = None, plugins: Sequence[str] = ()
+) -> dict[str, float]:
+    """Score a checkpoint on its test split, or on new photos."""
+    return _evaluate("test", Path(ckpt_path), data or {}, trainer or {}, plugins)
+
+
+def score(model: MultiTaskModel, data: ImageData, split: Split, section: Config) -> dict[str, float]:
+    trainer = make_trainer(placement(section), precision="32-true")
+    model.to(memory_format=torch.channels_last)
+    (trainer.validate if split == "val" else trainer.test)(model, datamodule=data, verbose=False)
+    return model.scores
+
+
+def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plugins: Sequence[str]) -> dict[str, float]:
+    import_plugins(plugins)
+    checkpoint = read_checkpoint(path)
+    model, ours = model_from_checkpoint(checkpoint), checkpoint[KEY]
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    for key in overrides:
+        require(key in DATA_OVERRIDES, f"data.{key} cannot be set when scoring. {suggest(key, DATA_OVERRIDES)}")
+    elsewhere = "table" in overrides or "folder" in overrides
+    cleared = {"table": None, "folder": None, "root": None, "group": None} if elsewhere else {}
+    data = make_data(ours["config"]["data"] | cleared | overrides)
+    rows, contents = _rows_to_score(data, ours, split, elsewhere)
+    data.use(model.spec, rows, contents)
+    with processes(section):
+        scores = score(model, data, split, section)
+        file = _scores_file(path, data, split, data.fingerprints[split] == ours["fingerprints"].get(split))
+        say(score_table(model.spec.tasks, scores, split))
+        on_first_rank(lambda: add_scores(file, scores))
+    say(f"The figures are in {file}.")
+    return scores
+
+
+def _rows_to_score(data: ImageData, ours: dict[str, Any], split: Split, elsewhere: bool) -> tuple[Rows, np.ndarray]:
+    """The rows of a split. New data with no split of its own is scored whole."""
+    rows, wanted, record = data.read_rows(split_is_optional=elsewhere), SPLIT_NAMES.index(split), ours["split"]
+    given = (rows.splits != UNASSIGNED).all()
+    if given and (wanted in rows.splits or not record or wanted == TEST):
+        rows, record = rows.take(rows.splits == wanted), None
+    require(len(rows), f"There are no {split} rows. To score other photos, add `--data.table` or `--data.folder`.")
+    contents = survey_photos(rows.paths)
+    if record:
+        earlier = recorded_splits(record, contents)
+        # The run's own photos, wherever they now lie, keep their split: its training photos are never scored.
+        chosen = (earlier == wanted) | ((earlier == UNASSIGNED) & elsewhere & (not given))
+        rows, contents = rows.take(chosen), contents[chosen]
+        require(len(rows), f"None of these photos is in the run's {split} split, and none is new to it.")
+    rows.splits = np.full(len(rows), wanted)
+    columns = [column for task in data.tasks for column in task.source_columns()]
+    absent = [column for column in columns if not find_column(rows.cells, column)]
+    if elsewhere and 0 < len(absent) < len(columns):
+        say(f"Not scored, since the table has no such column: {', '.join(absent)}")
+        rows.cells = rows.cells.assign(**dict.fromkeys(absent, ""))
+    return rows, contents
+
+
+def _scores_file(checkpoint: Path, data: ImageData, split: Split, own_data: bool) -> Path:
+    """metrics.json is for the best checkpoint on the run's own data. Anything else gets a file of its own."""
+    if own_data and checkpoint.name == BEST:
+        return checkpoint.with_name(METRICS)
+    source = data.table[next(iter(data.table))] if isinstance(data.table, dict) else data.table or data.folder
+    suffix = "" if own_data else f"-{Path(str(source)).stem}-{data.fingerprints[split][:6]}"
+    return checkpoint.with_name(f"metrics-{checkpoint.stem}{suffix}.json")

@@ -1,0 +1,123 @@
+"""The `fit` command."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import yaml
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import Logger
+
+from stitchwork.data.module import ImageData
+from stitchwork.data.splits import SPLIT_NAMES
+from stitchwork.errors import NonFiniteLoss, SharedError, require
+from stitchwork.files import atomic_write, csv_bytes, write_text
+from stitchwork.models import MultiTaskModel
+from stitchwork.models.checkpoint import read_checkpoint
+from stitchwork.models.loading import load_model
+from stitchwork.ranks import is_first_rank, on_every_rank, on_first_rank
+from stitchwork.reports.console import say, score_table
+from stitchwork.reports.history import HistoryLogger
+from stitchwork.reports.wandb_run import WandbSettings, wandb_loggers
+from stitchwork.training.averaging import MovingAverage
+from stitchwork.training.checkpoints import RunCheckpoints
+from stitchwork.training.config import Config, load_config
+from stitchwork.training.evaluate import score
+from stitchwork.training.monitor import Monitor
+from stitchwork.training.prepare import build, prepare, with_absolute_paths
+from stitchwork.training.range_test import run_range_test
+from stitchwork.training.run_folder import BEST, LAST, METRICS, RunClaim, add_scores, identity
+from stitchwork.training.signals import noting_signals
+from stitchwork.training.trainer import make_trainer, processes
+
+
+def fit(*configs: str | Path | Config) -> Path:
+    """Train a model, or continue this command's unfinished run. Returns the run's folder."""
+    config = load_config(*configs)
+    callbacks = _optional_callbacks(config)
+    data, model = prepare(config)
+    section = config["trainer"]
+    with processes(section), ExitStack() as stack:
+        claim: Any = on_every_rank(lambda: is_first_rank() and _claim(config, data, stack))
+        earlier = on_first_rank(lambda: claim.folder and (claim.folder / LAST).exists() and claim.folder / LAST)
+        on_every_rank(lambda: build(model, data, config, read_checkpoint(earlier) if earlier else None))
+        folder = on_first_rank(lambda: _begin(claim, config, data))
+        counts = ", ".join(f"{len(photos):,} {split}" for split, photos in data.photos.items())
+        say(
+            "\n  ".join([f"{'Continuing' if earlier else 'Starting'} {folder}", f"photos: {counts}", *model.describe()])
+        )
+
+        if model.hparams["lr"] == "auto":
+            range_test = run_range_test(model, data, config)
+            on_first_rank(lambda: range_test.save(folder))
+            model.hparams["lr"] = range_test.suggestion
+            say(f"  the range test chose lr {range_test.suggestion:g}")
+        history = HistoryLogger(folder)
+        on_first_rank(lambda: history.rewind(read_checkpoint(earlier)["global_step"] if earlier else -1))
+        loggers: list[Logger] = [history]
+        if claim and section["logger"] is not False:
+            settings = WandbSettings(**config["wandb"])
+            loggers += stack.enter_context(wandb_loggers(settings, folder, claim.state["id"], config))
+        _train(model, data, config, folder, [Monitor(), *callbacks], loggers, earlier or None)
+        on_first_rank(lambda: claim.mark(finished=True))
+    if is_first_rank():
+        say(score_table(data.spec.tasks, json.loads((folder / METRICS).read_bytes()), "val"))
+        say(f"The run is in {folder}, and its best model in {folder / BEST}.")
+    return folder
+
+
+def _optional_callbacks(config: Config) -> list[L.Callback]:
+    section, patience, decay = config["trainer"], config["early_stopping"], config["average_weights"]
+    require(
+        (section["max_epochs"] or 0) > 0 or section["max_steps"] > 0,
+        "trainer.max_epochs must be 1 or more: the schedule needs to know the run's length.",
+    )
+    require(patience is None or patience > 0, f"early_stopping must be 1 or more, but is {patience}.")
+    callbacks: list[L.Callback] = [] if decay is None else [MovingAverage(decay)]
+    if patience:
+        callbacks.append(EarlyStopping("val/score", mode="max", patience=patience, check_on_train_epoch_end=False))
+    return callbacks
+
+
+def _claim(config: Config, data: ImageData, stack: ExitStack) -> RunClaim:
+    root = Path(config["trainer"]["default_root_dir"] or ".")
+    return RunClaim(root, identity(config, data.fingerprints), config["trainer"]["max_epochs"] or -1, stack)
+
+
+def _begin(claim: RunClaim, config: Config, data: ImageData) -> Path:
+    folder = claim.begin()
+    write_text(folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    with atomic_write(folder / "split.csv") as file:
+        file.write(csv_bytes(pd.DataFrame({"image": data.images, "split": np.array(SPLIT_NAMES)[data.splits]})))
+    return folder
+
+
+def _train(
+    model: MultiTaskModel,
+    data: ImageData,
+    config: Config,
+    folder: Path,
+    callbacks: list[L.Callback],
+    loggers: list[Logger],
+    earlier: Path | None,
+) -> None:
+    provenance = {"config": with_absolute_paths(config), "split": data.record, "fingerprints": data.fingerprints}
+    with noting_signals() as signals:
+        checkpoints = RunCheckpoints(folder, provenance, config["checkpoint_minutes"], signals)
+        trainer = make_trainer(
+            config["trainer"], [*callbacks, checkpoints], loggers, model.plan.is_gradual, default_root_dir=folder
+        )
+        try:
+            trainer.fit(model, datamodule=data, ckpt_path=earlier)
+        except NonFiniteLoss as error:
+            kept = f"The last good state is in {folder / LAST}." if (folder / LAST).exists() else "Nothing was saved."
+            raise SharedError(f"{error} {kept}") from error
+    if not checkpoints.best:  # validation never ran
+        checkpoints.save_best(trainer, {})
+    complete = checkpoints.best and trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float)
+    scores = checkpoints.best if complete else score(load_model(folder / BEST), data, "val", config["trainer"])
+    on_first_rank(lambda: add_scores(folder / METRICS, scores))
