@@ -7,11 +7,13 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from stitchwork.cli.commands import COMMANDS
+from stitchwork.cli.data_commands import DATA_COMMANDS
+from stitchwork.cli.model_commands import MODEL_COMMANDS
 from stitchwork.errors import StitchworkError, require, suggest
 from stitchwork.training.config import to_plain
 from stitchwork.training.config_errors import explain
 
+COMMANDS = DATA_COMMANDS | MODEL_COMMANDS
 DESCRIPTION = "Train one model that predicts several label columns from photos."
 
 

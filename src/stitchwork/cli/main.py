@@ -1,10 +1,8 @@
-"""The program's entry: a calm terminal, and failures as short messages."""
+"""The program's entry: failures become short messages."""
 
-import logging
 import os
 import re
 import sys
-import warnings
 from contextlib import suppress
 from typing import NoReturn
 
@@ -14,12 +12,6 @@ OUT_OF_MEMORY = (
     "Out of memory. `trainer.accumulate_grad_batches: 2` halves the rows held at once for the same gradient, and "
     "continues the run. Otherwise lower `data.batch_size`, `data.size` or `unfreeze`, or choose a smaller `backbone`."
 )
-# Advice that does not apply here: frozen layers are in eval mode, scores are already gathered, and so on.
-NEEDLESS_WARNINGS = (
-    "does not have many workers|module.s. in eval mode|sync_dist=True|smaller than the logging interval"
-    "|dataloader is not resumable|find_unused_parameters=True was specified|GPU available but not used"
-    "|`srun` command is available|LeafSpec|Grad strides do not match"
-)
 
 
 def main(args: list[str] | None = None) -> None:
@@ -27,10 +19,6 @@ def main(args: list[str] | None = None) -> None:
         os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
         from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 
-        warnings.filterwarnings("ignore", f"(?s).*({NEEDLESS_WARNINGS})")
-        for library in ("lightning.pytorch", "lightning.fabric"):
-            logging.getLogger(library).setLevel(logging.WARNING)
-        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         StitchworkCLI(args)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)

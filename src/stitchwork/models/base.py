@@ -25,7 +25,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
 
     def __init__(
         self,
-        lr: float | Literal["auto"] = 1e-3,
+        lr: float | Literal["auto"] = 3e-3,
         layer_decay: float = 0.8,
         optimizer: str = "adamw",
         optimizer_args: dict[str, Any] | None = None,

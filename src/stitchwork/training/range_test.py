@@ -23,7 +23,7 @@ from stitchwork.training.trainer import make_trainer, placement
 
 RATES = np.geomspace(1e-5, 10, 90).tolist()
 SMOOTHING_STEPS = 3.0
-BELOW_LOWEST = 4.0
+NEARLY_LOWEST = 0.02  # of the whole fall
 STEP_OPTIONS = ("precision", "accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm")
 
 
@@ -42,7 +42,9 @@ class RangeTest:
         smooth = window.mean(std=SMOOTHING_STEPS).ffill().bfill().fillna(0.0)
         total = smooth.to_numpy() @ weights
         rates = RATES[: len(total)]
-        suggestion = float(f"{rates[total.argmin()] / BELOW_LOWEST:.2g}")
+        # The first rate that comes close to the lowest loss: the valley's floor is flat and noisy.
+        fall = total[: total.argmin() + 1].max() - total.min()
+        suggestion = float(f"{rates[np.argmax(total <= total.min() + NEARLY_LOWEST * fall)]:.2g}")
         return cls(rates, total.tolist(), {str(name): own.tolist() for name, own in smooth.items()}, suggestion)
 
     def save(self, folder: Path) -> None:

@@ -15,6 +15,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from stitchwork.errors import SharedError, StitchworkError, require
+from stitchwork.reports.quiet import quieten_libraries
 from stitchwork.training.checkpoint_io import AtomicCheckpointIO
 from stitchwork.training.config import Config, trainer_options
 from stitchwork.training.hardware import default_precision, keep_freed_memory
@@ -38,6 +39,7 @@ def make_trainer(
     **overrides: Any,
 ) -> L.Trainer:
     """A Trainer from a config's `trainer` section, with our callbacks and loggers beside the user's."""
+    quieten_libraries()
     options = trainer_options(section)
     _refuse_unsafe(options)
     options |= {

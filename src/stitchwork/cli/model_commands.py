@@ -1,27 +1,14 @@
-"""The commands: for each, its arguments and the plain Python call that does the work."""
+"""The commands that train, score and use a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from stitchwork.demo import write_demo_data
-from stitchwork.reports.console import say
+from stitchwork.cli.command import Command
 from stitchwork.serving.predict import predict
 from stitchwork.training.config import add_plugins_argument, add_run_arguments
 from stitchwork.training.evaluate import test, validate
 from stitchwork.training.fit import fit
 from stitchwork.training.lr_find import lr_find
-
-
-@dataclass(frozen=True)
-class Command:
-    """The first sentence of the function's docstring is the command's help."""
-
-    function: Callable[..., Any]
-    add_arguments: Callable[[LightningArgumentParser], object]
-    takes_config: bool = False  # one whole config, rather than keyword arguments
 
 
 def add_checkpoint_arguments(parser: LightningArgumentParser) -> None:
@@ -51,20 +38,10 @@ def add_predict_arguments(parser: LightningArgumentParser) -> None:
     add_checkpoint_arguments(parser)
 
 
-def demo_data(folder: str = "data/demo") -> None:
-    """Write the demo's photos and table.
-
-    Args:
-        folder: Where to put them.
-    """
-    say(f"The demo's table is {write_demo_data(folder)}.")
-
-
-COMMANDS = {
+MODEL_COMMANDS = {
     "fit": Command(fit, add_run_arguments, takes_config=True),
     "lr_find": Command(lr_find, add_run_arguments, takes_config=True),
     "validate": Command(validate, add_scoring_arguments),
     "test": Command(test, add_scoring_arguments),
     "predict": Command(predict, add_predict_arguments),
-    "demo_data": Command(demo_data, lambda parser: parser.add_function_arguments(demo_data)),
 }

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install demo test lint test-kills test-slurm
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[export,dashboard,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/python -m src demo_data
+	$(BIN)/python -m src fit --config configs/demo.yaml
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Kills a run 50 times at random moments; `make test` does it three times.
+test-kills: install
+	STITCHWORK_KILLS=50 $(BIN)/pytest tests/training/test_interruptions.py -k random_kills -s
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
+test-slurm: install
+	PATH="$(abspath $(BIN)):$$PATH" bash tests/slurm/requeue.sh
