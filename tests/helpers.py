@@ -59,11 +59,11 @@ class Outcome:
         return self
 
 
-def start_program(*arguments, launcher=(), env=None, **options):
+def start_program(*arguments, launcher=(), module="src", env=None, **options):
     """`python -m src ...` as a process of its own."""
     paths = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
-        [sys.executable, *launcher, "-m", "src", *Outcome.words(arguments)],
+        [sys.executable, *launcher, "-m", module, *Outcome.words(arguments)],
         env={**os.environ, "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -1,6 +1,5 @@
 """The commands that train, score and use a model."""
 
-
 from lightning.pytorch.cli import LightningArgumentParser
 
 from stitchwork.cli.command import Command

@@ -88,4 +88,4 @@ def trainer_options(section: Config) -> dict[str, Any]:
         return {**TRAINER_DEFAULTS, **section}
     parser = LightningArgumentParser(exit_on_error=False)
     add_trainer_arguments(parser)
-    return vars(parser.instantiate(parser.parse_object({"trainer": section})).trainer)
+    return vars(parser.instantiate(parser.parse_object({"trainer": copy.deepcopy(section)})).trainer)
