@@ -1,5 +1,7 @@
 """Freezing, rates and schedules, as `fit` applies them."""
 
+import re
+
 import lightning as L
 import numpy as np
 import pytest
@@ -52,7 +54,7 @@ def test_frozen_layers_and_their_statistics_stay_bit_for_bit(config, cls):
 def test_gradual_unfreezing_follows_the_epochs(cli, config):
     settings = model_settings(unfreeze={1: "layer4", 2: 1.0})
     said = cli("fit", config, settings, WATCHED, "--trainer.max_epochs=3").succeeded().out
-    assert "0 of 31 layers train" in said and "after 2 epochs, 31 of 31 layers train" in said
+    assert re.search(r"backbone: 0 of (\d+) layers train\n.*\n.*after 2 epochs, \1 of \1 layers train", said)
     moved = [changed(Snapshots.weights[6 * epoch], Snapshots.weights[6 * epoch + 5]) for epoch in range(3)]
     stages = [{key.split(".")[2] for key in keys if key.startswith("trunk")} for keys in moved]
     assert stages == [set(), {"layer4"}, {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"}]

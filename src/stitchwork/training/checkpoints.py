@@ -80,11 +80,15 @@ class RunCheckpoints(Checkpoint):
 
     def on_load_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         trainer.should_stop = checkpoint[KEY]["stopped_early"]
-        self.position = checkpoint[KEY]["position"]
-        if step := self.position[1]:
-            # Lightning has counted a batch that it fetched but did not run, and accumulation may have changed.
-            batches = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-            accumulate = trainer.accumulate_grad_batches
-            batches["current"] = dict.fromkeys(batches["current"], step * accumulate)
-            batches["total"] = dict.fromkeys(batches["total"], checkpoint["global_step"] * accumulate)
-            batches["is_last_batch"] = False
+        epoch, step = self.position = checkpoint[KEY]["position"]
+        # Lightning's counters stand somewhere inside a hook, and accumulation may have changed. Set them to the
+        # position itself: all before it is done, and nothing after it has begun.
+        loop, accumulate = checkpoint["loops"]["fit_loop"], trainer.accumulate_grad_batches
+        begun = epoch + bool(step)
+        epochs = {"ready": begun, "started": begun, "processed": epoch, "completed": epoch}
+        loop["epoch_progress"] = {"total": epochs, "current": epochs}
+        loop["epoch_loop.batch_progress"] = {
+            "total": dict.fromkeys(epochs, checkpoint["global_step"] * accumulate),
+            "current": dict.fromkeys(epochs, step * accumulate),
+            "is_last_batch": False,
+        }
