@@ -1,0 +1,48 @@
+"""The configs, scripts and examples that come with the project."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.helpers import ACCELERATOR, REPOSITORY, read_cells, read_metrics, run_program
+
+QUICK = ("--model.init_args.pretrained=false", "--data.size=64", "--trainer.max_steps=2", "--data.batch_size=8")
+HERE = (f"--trainer.accelerator={ACCELERATOR}", "--trainer.devices=1", "--trainer.default_root_dir=runs")
+
+
+@pytest.fixture
+def data(table):
+    """The demo's data, and a stand-in for BRACOL in its authors' layout, prepared as docs/bracol.md says."""
+    shutil.copytree(table.parent, "data/demo")
+    Path("data/bracol/leaf").mkdir(parents=True)
+    for number, name in enumerate(read_cells(table)["image"][:40]):
+        shutil.copy(table.parent / name, f"data/bracol/leaf/{number}.jpg")
+    leaves = pd.DataFrame({"id": range(40), "predominant_stress": [0, 1, 2, 3] * 10, "severity": [0, 1] * 20})
+    leaves.to_csv("data/bracol/dataset.csv", index=False)
+    runpy.run_path(REPOSITORY / "scripts/bracol_table.py")["main"](Path("data/bracol"))
+
+
+@pytest.mark.parametrize("file", sorted((REPOSITORY / "configs").glob("*.yaml")), ids=lambda file: file.name)
+def test_every_config_trains_and_its_checkpoint_scores(cli, data, file):
+    cli("fit", "--config", file, *QUICK, *HERE).succeeded()
+    cli("test", "--ckpt_path=runs/latest/best.ckpt").succeeded()
+    counts = {key: value for key, value in read_metrics(Path("runs/latest")).items() if key.endswith("/count")}
+    assert {key.partition("/")[0] for key in counts} == {"val", "test"} and min(counts.values()) > 0
+
+
+def test_the_guide_to_extending_works_as_written(cli, data):
+    guide = (REPOSITORY / "docs/extending.md").read_text()
+    for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", guide, flags=re.S):
+        Path(name).write_text(code)
+    Path("own.yaml").write_text(re.search(r"```yaml\n(.*?)```", guide, flags=re.S)[1])
+    run_program("fit", "--config=own.yaml", "--trainer.max_epochs=3", *HERE).succeeded()
+    assert read_metrics(Path("runs/latest"))["val/tilt/error"] < 45
+
+    checkpoint = "--ckpt_path=runs/latest/best.ckpt"
+    cli("test", checkpoint).refused("--plugins+=shared_gate")
+    cli("predict", checkpoint, "--input=data/demo/photos/3", "--plugins=[angle, small_net, shared_gate]").succeeded()
+    assert pd.read_csv("predictions.csv")["tilt"].abs().median() < 45
