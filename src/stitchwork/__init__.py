@@ -5,6 +5,8 @@ from typing import Any
 
 # Loaded on first use, so that importing the package does not wait for torch.
 _MODULES = {
+    "init": "inspection.draft",
+    "check": "inspection.check",
     "fit": "training.fit",
     "lr_find": "training.lr_find",
     "validate": "training.evaluate",

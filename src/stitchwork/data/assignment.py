@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import TEST, TRAIN, UNASSIGNED, VAL, generate_splits, link_rows
+from stitchwork.data.survey import Survey
 from stitchwork.data.table import select_columns
 from stitchwork.errors import abridge, require
 from stitchwork.tasks.cells import as_names
@@ -19,7 +20,7 @@ SplitRecord = dict[str, Tensor]
 
 def assign_splits(
     rows: Rows,
-    contents: np.ndarray,
+    survey: Survey,
     group: str | None,
     strata: Sequence[np.ndarray],
     val_share: float,
@@ -30,9 +31,9 @@ def assign_splits(
     """Fill in `rows.splits`, and return the record of whatever had to be generated.
 
     Where the user gave training rows but no validation rows, these are taken from the training rows.
-    Copies of one photo stay together, as groups do.
+    Copies and near-copies of one photo stay together, as groups do.
     """
-    keys = [pd.Series(contents)]
+    contents, keys = survey.contents, [pd.Series(survey.copies)]
     if group:
         keys.append(as_names(select_columns(rows.cells, [group], "data.group").iloc[:, 0]))
         _refuse_split_groups(keys[-1], rows.splits)
@@ -47,13 +48,13 @@ def assign_splits(
         # A group that has gained photos follows its old ones; training wins if two old groups have been joined.
         earlier = pd.Series(recorded_splits(known, contents[free])).replace(UNASSIGNED, np.nan)
         splits = earlier.groupby(groups).transform("min").fillna(pd.Series(splits)).to_numpy(dtype=int)
-    rows.splits = rows.splits.copy()
-    rows.splits[free] = splits
     require(
         TRAIN in splits and VAL in splits,
         f"{groups.max() + 1} distinct photos or groups are too few to set some aside for validation. "
         "Add more, raise `data.val_share`, or give the table a `split` column.",
     )
+    rows.splits = rows.splits.copy()
+    rows.splits[free] = splits
     return {"photos": torch.from_numpy(contents[free]), "splits": torch.from_numpy(splits.astype(np.int8))}
 
 

@@ -1,7 +1,9 @@
 """The `data` section of a config."""
 
 import hashlib
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import lightning as L
 import numpy as np
@@ -11,17 +13,38 @@ from torch.utils.data import DataLoader
 from stitchwork.data.assignment import SplitRecord, assign_splits
 from stitchwork.data.augment import Augment
 from stitchwork.data.dataset import Batch, Photos
+from stitchwork.data.findings import Finding, copies_across_splits, leaked_rows, similar_spellings
 from stitchwork.data.loading import make_loader
 from stitchwork.data.oversampling import expected_draws
 from stitchwork.data.sampler import StepSampler
-from stitchwork.data.sources import Rows, rows_from_class_folders, rows_from_table, rows_from_tables
+from stitchwork.data.sources import Rows, read_splits, rows_from_class_folders, rows_from_table, rows_from_tables
 from stitchwork.data.spec import Spec, about_task
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN
-from stitchwork.data.survey import survey_photos
-from stitchwork.data.table import select_columns
+from stitchwork.data.survey import Survey, examine_photos
+from stitchwork.data.table import find_column, select_columns
 from stitchwork.errors import require, suggest
 from stitchwork.images.preprocessing import Preprocessing, ResizeRule
+from stitchwork.problems import Problems, notice
 from stitchwork.tasks import Task
+from stitchwork.tasks.cells import as_names, names_from_config
+from stitchwork.tasks.labels import class_labels
+
+
+@dataclass
+class Examination:
+    """What reading the data has turned up. Rows that were dropped on request are no longer among `rows`."""
+
+    rows: Rows
+    survey: Survey
+    labels: dict[str, pd.Series]  # the `class_labels` of each task whose cells could be read
+    fitted: list[Task]  # those with no problem
+    dropped: list[str]
+    problems: Problems
+
+    def warnings(self) -> list[Finding]:
+        """The findings that matter enough to be repeated whenever training starts."""
+        spellings = similar_spellings(self.labels, self.rows.cells.index)
+        return [found for found in (spellings, copies_across_splits(self.rows, self.survey.copies)) if found.cases]
 
 
 class ImageData(L.LightningDataModule):
@@ -36,12 +59,15 @@ class ImageData(L.LightningDataModule):
         root: str | None = None,
         split: str | None = "split",
         group: str | None = None,
+        missing: list[str | int | float] | None = None,
+        drop: list[Literal["unusable", "leaked"]] | None = None,
         val_share: float = 0.15,
         test_share: float = 0.15,
         split_seed: int = 0,
         split_from: str | None = None,
         size: int | tuple[int, int] | None = None,
         resize: ResizeRule = "stretch",
+        value_range: tuple[float, float] | None = None,
         augment: Augment | None = Augment(),  # noqa: B008 - the parser reads the defaults off it
         oversample: list[str] | None = None,
         oversample_strength: float = 1.0,
@@ -57,12 +83,15 @@ class ImageData(L.LightningDataModule):
             root: The folder that file names start from. Default: the table's.
             split: The column of train, val and test. Without one, the split is generated.
             group: A column whose rows must stay in one split, such as a patient or a house.
+            missing: Cells that mean "not labelled", as an empty one does, such as NA or -1.
+            drop: Rows to leave out: those with an `unusable` photo, and training photos `leaked` into another split.
             val_share: The share of a generated split that is for validation.
             test_share: The share of a generated split that is for testing.
             split_seed: Seeds a generated split, so that runs with different training seeds share it.
             split_from: A checkpoint whose generated split to reuse.
             size: Height and width of the network's input. Default: the backbone's own.
             resize: How other shapes reach that size: stretch them, pad them, or crop their middle.
+            value_range: Black and white in photos of more than 8 bits. Default: from the training photos.
             augment: Random changes to training photos; null for none.
             oversample: Tasks whose rare classes are drawn more often in training.
             oversample_strength: 1 draws all classes equally often; 0.5 goes halfway there.
@@ -88,6 +117,9 @@ class ImageData(L.LightningDataModule):
         self.val_share, self.test_share, self.split_seed = val_share, test_share, split_seed
         self.size = (size, size) if isinstance(size, int) else size and (size[0], size[1])
         require(not self.size or min(self.size) > 0, f"data.size must be above 0, but is {size}.")
+        require(not value_range or value_range[0] < value_range[1], "data.value_range must be [black, white], rising.")
+        self.value_range = value_range and (value_range[0], value_range[1])
+        self.missing, self.drop = names_from_config(missing or []), drop or []
         self.resize, self.augment = resize, augment
         self.oversample, self.oversample_strength = oversample or [], oversample_strength
         self.batch_size, self.workers = batch_size, workers
@@ -95,39 +127,83 @@ class ImageData(L.LightningDataModule):
         self.start = (0, 0)  # the epoch and step at which training picks up
 
     def read_rows(self, split_is_optional: bool = False) -> Rows:
+        """The rows with the splits that the user gave, less the unusable ones if those are to be dropped."""
+        rows = self._read(split_is_optional, problems := Problems())
+        problems.refuse_if_any()
+        if "unusable" not in self.drop:
+            return rows
+        survey = examine_photos(rows.paths)
+        _list_dropped(survey.fault_lines())
+        return rows.take(survey.usable)
+
+    def _read(self, split_is_optional: bool, problems: Problems) -> Rows:
         columns = [column for task in self.tasks for column in task.source_columns()]
         if self.folder:
-            return rows_from_class_folders(Path(self.folder), columns)
-        if isinstance(self.table, dict):
-            return rows_from_tables(self.table, self.image, self.root, [*columns, *filter(None, [self.group])])
-        optional = split_is_optional or self.split == "split"
-        return rows_from_table(Path(str(self.table)), self.image, self.root, self.split, optional)
+            rows = rows_from_class_folders(Path(self.folder), columns)
+        elif isinstance(self.table, dict):
+            rows = rows_from_tables(self.table, self.image, self.root, [*columns, *filter(None, [self.group])])
+        else:
+            rows = rows_from_table(Path(str(self.table)), self.image, self.root)
+            optional = split_is_optional or self.split == "split"
+            with problems.noting():
+                if self.split and (not optional or find_column(rows.cells, self.split)):
+                    rows.splits = read_splits(rows.cells, self.split)
+        for heading in filter(None, (find_column(rows.cells, column) for column in columns if self.missing)):
+            rows.cells[heading] = rows.cells[heading].mask(as_names(rows.cells[heading]).isin(self.missing), "")
+        return rows
+
+    def examine(self, known: SplitRecord | None = None) -> Examination:
+        """Read, check and split the data, and fit the tasks to the training rows, as far as its problems allow."""
+        rows = self._read(False, problems := Problems())
+        survey, dropped = examine_photos(rows.paths, near_copies=True), []
+        if "unusable" in self.drop and survey.usable.any():
+            dropped += survey.fault_lines()
+            rows, survey = rows.take(survey.usable), survey.take(survey.usable)
+        if "leaked" in self.drop:
+            leaked = leaked_rows(rows.splits, survey.copies)
+            dropped += [f"{place}: its photo is also in another split." for place in rows.images.index[leaked]]
+            rows, survey = rows.take(~leaked), survey.take(~leaked)
+        with problems.noting():
+            survey.require_usable("Replace them, remove their rows, or set `data.drop: [unusable]`.")
+
+        strata, labels, fitted = {}, {}, []
+        for task in self.tasks:
+            with problems.noting():
+                cells = cells_of(task, rows)
+                with about_task(task.name):
+                    strata[task.name], labels[task.name] = task.strata(cells), class_labels(task, cells)
+        with problems.noting():
+            shares = (self.val_share, self.test_share)
+            self.record = assign_splits(
+                rows, survey, self.group, list(strata.values()), *shares, self.split_seed, known
+            )
+        training = rows.splits <= TRAIN  # all of them, if the split has failed
+        balanced = [strata[name][training] for name in self.oversample if name in strata]
+        self.draws = expected_draws(balanced, training.sum(), self.oversample_strength)
+        for task in (task for task in self.tasks if task.name in strata and training.any()):
+            with problems.noting(), about_task(task.name):
+                cells = cells_of(task, rows)
+                labelled = (cells[training] != "").any(axis=None)
+                require(labelled, "No training row has a label. Fill some in, or remove the task.")
+                task.fit(cells[training])
+                task.prepare_loss(task.encode(cells)[training], self.draws)
+                fitted.append(task)
+        return Examination(rows, survey, labels, fitted, dropped, problems)
 
     def load(self, preprocessing: Preprocessing, seed: int = 0, known: SplitRecord | None = None) -> Spec:
-        """Read, check and split the data for training, and fit the tasks to the training rows."""
+        """Get ready for training, or refuse with all of the data's problems."""
+        found = self.examine(known)
+        found.problems.refuse_if_any()
+        _list_dropped(found.dropped)
+        for finding in found.warnings():
+            notice(str(finding))
         self.seed = seed
-        rows = self.read_rows()
-        strata = {}
-        for task in self.tasks:
-            cells = cells_of(task, rows)
-            with about_task(task.name):
-                strata[task.name] = task.strata(cells)
-        contents = survey_photos(rows.paths)
-        self.record = assign_splits(
-            rows, contents, self.group, list(strata.values()), self.val_share, self.test_share, self.split_seed, known
-        )
-        training = rows.splits == TRAIN
-        self.draws = expected_draws(
-            [strata[name][training] for name in self.oversample], training.sum(), self.oversample_strength
-        )
-        for task in self.tasks:
-            with about_task(task.name):
-                cells = cells_of(task, rows)[training]
-                require((cells != "").any(axis=None), "No training row has a label. Fill some in, or remove the task.")
-                task.fit(cells)
-                task.prepare_loss(task.encode(cells), self.draws)
-        self.use(Spec(self.tasks, preprocessing), rows, contents)
+        self.use(Spec(self.tasks, self.with_value_range(preprocessing, found)), found.rows, found.survey.contents)
         return self.spec
+
+    def with_value_range(self, preprocessing: Preprocessing, found: Examination) -> Preprocessing:
+        training = found.survey.take(found.rows.splits <= TRAIN)
+        return replace(preprocessing, value_range=self.value_range or training.value_range())
 
     def use(self, spec: Spec, rows: Rows, contents: np.ndarray) -> None:
         """Serve these rows, which already have their splits, for tasks that are already fitted."""
@@ -166,3 +242,8 @@ class ImageData(L.LightningDataModule):
 
 def cells_of(task: Task, rows: Rows) -> pd.DataFrame:
     return select_columns(rows.cells, task.source_columns(), f"Task {task.name!r}")
+
+
+def _list_dropped(lines: list[str]) -> None:
+    if lines:
+        notice("\n  ".join([f"`data.drop` leaves out these {len(lines):,} rows:", *lines]))

@@ -1,7 +1,6 @@
 """Tables and class folders, read into one form."""
 
 import os
-import string
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from stitchwork.data.photo_paths import image_names, locate
 from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
 from stitchwork.data.table import find_column, read_table, require_path, select_columns
 from stitchwork.errors import abridge, require, suggest
-from stitchwork.images.read import find_images
-from stitchwork.tasks.cells import as_names, reject
+from stitchwork.images.folders import find_images
+from stitchwork.tasks.cells import reject
 
 
 @dataclass
@@ -42,25 +42,21 @@ class Rows:
         )
 
 
-def rows_from_table(
-    path: Path, image: str, root: str | None, split: str | None = None, split_is_optional: bool = False
-) -> Rows:
+def rows_from_table(path: Path, image: str, root: str | None) -> Rows:
     table = read_table(path)
-    images = _image_names(table, image)
-    require(all(images != ""), f"{abridge(images.index[images == ''][:50].tolist(), ', ')}: no image is named.")
     if root:
         require_path(Path(root), "data.root")
-    folder = f"{(Path(root) if root else path.parent).absolute()}{os.sep}"
-    portable = images.str.replace("\\", "/", regex=False)
-    paths = portable.where(portable.str.match(r"/|[A-Za-z]:/"), folder + portable)
-    splits = np.full(len(table), UNASSIGNED)
-    if split and (not split_is_optional or find_column(table, split)):
-        column = select_columns(table, [split], "data.split").iloc[:, 0]
-        splits = column.map({name: split_index(name) for name in column.unique()}).to_numpy()
-        reject(column, splits == UNASSIGNED, lambda name: f"is not a split. {suggest(name, SPLIT_NAMES)}")
-        empty = column.index[column == ""][:50].tolist()
-        require(not empty, f"{abridge(empty, ', ')}: column {split!r} is empty. Write train, val or test.")
-    return Rows(table, images, paths, splits)
+    images = image_names(table, image)
+    return Rows(table, images, locate(images, Path(root) if root else path.parent), np.full(len(table), UNASSIGNED))
+
+
+def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:
+    column = select_columns(cells, [split], "data.split").iloc[:, 0]
+    splits = column.map({name: split_index(name) for name in column.unique()}).to_numpy()
+    reject(column, splits == UNASSIGNED, lambda name: f"is not a split. {suggest(name, SPLIT_NAMES)}")
+    empty = column.index[column == ""].tolist()
+    require(not empty, f"{abridge(empty, ', ')}: column {split!r} is empty. Write train, val or test.")
+    return splits
 
 
 def rows_from_tables(tables: dict[str, str], image: str, root: str | None, columns: Iterable[str]) -> Rows:
@@ -78,24 +74,15 @@ def rows_from_tables(tables: dict[str, str], image: str, root: str | None, colum
     return Rows.join(parts)
 
 
-def _image_names(table: pd.DataFrame, image: str) -> pd.Series:
-    """A column, or a pattern such as `leaf/{id}.jpg`."""
-    if "{" not in image:
-        return select_columns(table, [image], "data.image").iloc[:, 0]
-    names = pd.Series("", index=table.index, dtype="str")
-    for literal, field, _, _ in string.Formatter().parse(image):
-        names = names + literal
-        if field is not None:
-            names = names + as_names(select_columns(table, [field], "data.image").iloc[:, 0])
-    return names
-
-
 def rows_from_folder(folder: Path) -> Rows:
     """Every photo in and below a folder, with no cells."""
     require_path(folder, "folder")
+    require(folder.is_dir(), f"{folder} is not a folder. For a table, use `data.table`.")
     files = find_images(folder)
     require(files, f"{folder} holds no photos.")
-    images = pd.Series([file.relative_to(folder).as_posix() for file in files], dtype="str")
+    garbled = [ascii(file) for file in files if file.encode(errors="replace").decode() != file]
+    require(not garbled, f"In {folder}, these names are not valid UTF-8: {abridge(garbled, ', ')}. Rename them.")
+    images = pd.Series(files, dtype="str")
     images.index = pd.Index(images)
     paths = f"{folder.absolute()}{os.sep}" + images
     return Rows(pd.DataFrame(index=images.index), images, paths, np.full(len(files), UNASSIGNED))
@@ -108,10 +95,10 @@ def rows_from_class_folders(folder: Path, columns: Iterable[str]) -> Rows:
     top = steps.str[0].map(split_index).to_numpy()
     depth = int(SPLIT_NAMES.index("train") in top)
     if depth:
-        outside = rows.images[top == UNASSIGNED][:50].tolist()
+        outside = rows.images[top == UNASSIGNED].tolist()
         require(not outside, f"{folder} has train, val and test folders, but not for {abridge(outside, ', ')}.")
         rows.splits = top
-    loose = rows.images[(steps.map(len) < depth + 2).to_numpy()][:50].tolist()
+    loose = rows.images[(steps.map(len) < depth + 2).to_numpy()].tolist()
     require(not loose, f"In {folder}, move these into a folder named after their class: {abridge(loose, ', ')}.")
     rows.cells = pd.DataFrame(dict.fromkeys(columns, steps.str[depth].astype("str")))
     return rows

@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
+from stitchwork.images.deep import ValueRange
 from stitchwork.images.read import read_image
 
 ResizeRule = Literal["stretch", "pad", "crop"]
@@ -22,6 +23,7 @@ class Preprocessing:
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    value_range: ValueRange | None = None  # black and white in photos of more than 8 bits
 
     @property
     def fill(self) -> tuple[int, ...]:
@@ -30,12 +32,17 @@ class Preprocessing:
 
     def load(self, path: str | Path) -> Tensor:
         """The photo as uint8, shaped (3, height, width)."""
-        return pil_to_tensor(self.fit(read_image(path, at_least=max(self.size))))
+        return pil_to_tensor(self.fit(read_image(path, max(self.size), self.value_range)))
 
     def fit(self, image: Image.Image) -> Image.Image:
         size, method = self.size[::-1], Image.Resampling[self.interpolation.upper()]
         if self.resize == "crop":
             return ImageOps.fit(image, size, method)
         if self.resize == "pad":
-            return ImageOps.pad(image, size, method, color=self.fill)
+            scale = min(size[0] / image.width, size[1] / image.height)
+            # Not ImageOps.pad, which fails on a strip so thin that a side rounds to nothing.
+            inner = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), method)
+            padded = Image.new("RGB", size, self.fill)
+            padded.paste(inner, ((size[0] - inner.width) // 2, (size[1] - inner.height) // 2))
+            return padded
         return image.resize(size, method)

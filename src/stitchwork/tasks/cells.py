@@ -5,15 +5,31 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from stitchwork.errors import StitchworkError, abridge
+from stitchwork.errors import StitchworkError
 
 YES = ("1", "yes", "y", "true", "t")
 NO = ("0", "no", "n", "false", "f")
+SEPARATOR = "separator"  # the key, in the `attrs` of a text table and its columns, of what parts its cells
+
+SHOWN = 5
+MEND = "Correct it, empty the cell, or list it in `data.missing`."
+AMBIGUOUS = "could have decimals or thousands. Save the column with no thousands separator, or save the table as .xlsx."
+
+SPACED = r"[+-]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?"  # 1 234,5
+GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d+)?" for mark, other in (",.", ".,")}
+DECIMAL = {mark: rf"[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?" for mark in ",."}
 
 
 def as_names(column: pd.Series) -> pd.Series:
-    """Class names are text. Only the `.0` that a spreadsheet adds to whole numbers is dropped."""
-    return column.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    """Class names are text. Only the `.0` that a spreadsheet adds to whole numbers is dropped.
+
+    Accents are stored one way, and where commas do not part the cells, a number's decimal comma becomes a point.
+    """
+    if not column.str.isascii().all():
+        column = column.str.normalize("NFC")
+    if column.attrs.get(SEPARATOR, ",") != ",":
+        column = column.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
+    return column.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def names_from_config(values: Iterable[object]) -> list[str]:
@@ -31,15 +47,37 @@ def are_numbers(names: list[str]) -> bool:
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
-    reject(column, ~np.isfinite(numbers), lambda _: "is not a number. Correct it, or empty the cell.")
+    numbers = parse_numbers(column)
+    reject(column, ~np.isfinite(numbers), lambda _: f"is not a number. {MEND}")
     return numbers
+
+
+def parse_numbers(column: pd.Series) -> np.ndarray:
+    """NaN where a cell is no number. Takes decimal commas and grouped thousands, unless they are ambiguous."""
+    text = column if column.str.isascii().all() else column.str.normalize("NFKC").str.replace("−", "-")
+    text = text.mask(text.str.fullmatch(SPACED), text.str.replace("[ '’]", "", regex=True))
+    grouped = {mark: text.str.fullmatch(pattern) for mark, pattern in GROUPED.items()}
+    decimal = {mark: text.str.fullmatch(pattern) for mark, pattern in DECIMAL.items()}
+    # In 1,234 and 1.234 the mark could be either. Other cells, such as 1,5 or 1.234.567, show which is meant.
+    unclear = {mark: grouped[mark] & decimal[mark] for mark in ",."}
+    shown = {
+        mark
+        for mark, other in (",.", ".,")
+        if ((decimal[mark] & ~unclear[mark]) | (grouped[other] & ~unclear[other])).any()
+    }
+    semicolons = column.attrs.get(SEPARATOR) == ";"  # as Excel saves where the decimal mark is a comma
+    if len(shown) != 1:
+        reject(column, unclear["." if semicolons else ","].to_numpy(), lambda _: AMBIGUOUS)
+    for mark, groups_thousands in ((",", shown == {"."}), (".", shown == {","} and semicolons)):
+        text = text.mask(grouped[mark] & (~unclear[mark] | groups_thousands), text.str.replace(mark, ""))
+    return pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 def as_flags(column: pd.Series) -> np.ndarray:
     spellings = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
-    flags = as_names(column).str.casefold().map(spellings).to_numpy(dtype=np.float32, na_value=np.nan)
-    reject(column, np.isnan(flags), lambda _: "is not 0/1, yes/no or true/false. Correct it, or empty the cell.")
+    words = column.str.replace(r"^([01])[.,]0+$", r"\1", regex=True).str.lower()
+    flags = words.map(spellings).to_numpy(dtype=np.float32, na_value=np.nan)
+    reject(column, np.isnan(flags), lambda _: f"is not 0/1, yes/no or true/false. {MEND}")
     return flags
 
 
@@ -47,5 +85,6 @@ def reject(column: pd.Series, unusable: np.ndarray, explain: Callable[[str], str
     """Refuse the column if any filled cell is unusable, naming the first row of each such value."""
     bad = column[unusable & (column != "").to_numpy()].drop_duplicates()
     if len(bad):
-        lines = [f"{place}, column {column.name!r}: {value!r} {explain(value)}" for place, value in bad[:50].items()]
-        raise StitchworkError(abridge(lines, "\n"))
+        lines = [f"{at}, column {column.name!r}: {value[:80]!r} {explain(value)}" for at, value in bad[:SHOWN].items()]
+        more = [f"and {len(bad) - SHOWN:,} more such values"] * (len(bad) > SHOWN)
+        raise StitchworkError("\n".join(lines + more))

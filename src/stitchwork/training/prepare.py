@@ -22,6 +22,13 @@ from stitchwork.training.trainer import make_trainer
 
 def prepare(config: Config) -> tuple[ImageData, MultiTaskModel]:
     """The loaded data, and the model with its settings checked but not yet built."""
+    data, model, preprocessing = configure(config)
+    data.load(preprocessing, config["seed_everything"], earlier_split(data, model))
+    return data, model
+
+
+def configure(config: Config) -> tuple[ImageData, MultiTaskModel, Preprocessing]:
+    """All that can be checked and decided without reading the data."""
     import_plugins(config["plugins"])
     seed = config["seed_everything"]
     require(0 <= seed < 2**32, f"seed_everything must be from 0 to {2**32 - 1}, but is {seed}.")
@@ -35,9 +42,7 @@ def prepare(config: Config) -> tuple[ImageData, MultiTaskModel]:
     data = make_data(config["data"])
     weights = pretrained_config(model.backbone_name)
     size = data.size or weights.input_size[1:]
-    preprocessing = Preprocessing(size, data.resize, weights.interpolation, weights.mean, weights.std)
-    data.load(preprocessing, seed, _earlier_split(data, model))
-    return data, model
+    return data, model, Preprocessing(size, data.resize, weights.interpolation, weights.mean, weights.std)
 
 
 def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dict[str, Any] | None = None) -> None:
@@ -52,7 +57,7 @@ def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dic
         data.start = continued[KEY]["position"]
 
 
-def _earlier_split(data: ImageData, model: MultiTaskModel) -> SplitRecord | None:
+def earlier_split(data: ImageData, model: MultiTaskModel) -> SplitRecord | None:
     """The split to keep. A warm start must not be scored on photos that its weights were trained on."""
     starts = list(model.init_from.values()) if isinstance(model.init_from, dict) else [model.init_from]
     paths = [data.split_from] if data.split_from else [path for path in starts if path]

@@ -1,0 +1,1 @@
+"""Looking at the data before training: drafting a config, and checking one."""

@@ -1,0 +1,155 @@
+"""The `init` command."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stitchwork.data.photo_paths import image_names, locate
+from stitchwork.data.sources import rows_from_class_folders
+from stitchwork.data.splits import SPLIT_NAMES, TRAIN, UNASSIGNED, split_index
+from stitchwork.data.table import TABLE_SUFFIXES, find_column, read_table, require_path
+from stitchwork.errors import StitchworkError, abridge, require
+from stitchwork.images.folders import HIDDEN, is_photo_name
+from stitchwork.images.read import read_image
+from stitchwork.inspection.photo_column import PhotoSource, find_photo_source
+from stitchwork.inspection.roles import find_group_columns, find_split_column
+from stitchwork.inspection.yaml_text import comment, flow, section, setting
+from stitchwork.tasks.cells import as_names
+from stitchwork.tasks.guessing import Guess, guess_classes, guess_tasks
+
+BACKBONE, USUAL_SIDE, LEAST_SIDE, STEP = "densenet121.tv_in1k", 224, 64, 32
+SIZE_SAMPLE = 24
+GENERATED = "no split is given, so one is generated: 70% train, 15% val, 15% test"
+
+
+def init(source: str | Path) -> str:
+    """Draft a commented config from a table or from class folders. Returns its text."""
+    source = Path(source)
+    require_path(source, "init")
+    require(source.is_dir() or not is_photo_name(source.name), f"{source} is a photo. Name a table, or a folder.")
+    tables = _tables_in(source) if source.is_dir() else {"": source}
+    data = _table_settings(tables) if tables else _folder_settings(source)
+    name = source.resolve().name if source.is_dir() else f"{source.resolve().parent.name}-{source.stem}"
+    backbone = setting("backbone", BACKBONE, "any timm model")
+    unfreeze = setting("unfreeze", 0.2, "the share of its layers that train; more is slower, and often better")
+    lines = [
+        comment("Drafted by `stitchwork init`. Read the guesses, then run `check` and `fit` with this as --config."),
+        *section("data", data),
+        *section("model", ["class_path: SharedTrunk", *section("init_args", [backbone, unfreeze])]),
+        *section("trainer", ["max_epochs: 10", setting("default_root_dir", f"runs/{name}")]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _tables_in(folder: Path) -> dict[str, Path]:
+    """The folder's one table of photos under "", or its tables by split. Other tables are stray files."""
+    files = [
+        p for p in sorted(folder.iterdir()) if p.suffix.lower() in TABLE_SUFFIXES and not p.name.startswith(HIDDEN)
+    ]
+    tables = []
+    for file in files:
+        with suppress(StitchworkError):
+            tables += [file] if find_photo_source(_read(file), folder) else []
+    by_split = {split_index(table.stem): table for table in tables}
+    if TRAIN in by_split and UNASSIGNED not in by_split and len(by_split) == len(tables) > 1:
+        return {SPLIT_NAMES[split]: by_split[split] for split in sorted(by_split)}
+    names = abridge([table.name for table in tables], ", ")
+    require(len(tables) < 2, f"{folder} holds several tables of photos: {names}. Run `init` on one of them.")
+    return {"": tables[0]} if tables else {}
+
+
+def _read(path: Path) -> pd.DataFrame:
+    table = read_table(path)
+    return table.loc[:, ~table.columns.duplicated(keep=False)]
+
+
+def _folder_settings(folder: Path) -> list[str]:
+    rows = rows_from_class_folders(folder, ["label"])
+    guess = guess_classes(rows.cells["label"], rows.splits <= TRAIN)
+    require(guess.kind, f"{folder} needs one folder for each of two or more classes, or a table of labels.")
+    split = GENERATED if UNASSIGNED in rows.splits else "split as its folders are"
+    return [setting("folder", folder.as_posix(), split), _size(rows.paths), *section("tasks", _task("label", guess))]
+
+
+def _table_settings(tables: dict[str, Path]) -> list[str]:
+    parts = {split: _read(path) for split, path in tables.items()}
+    path, first = next(iter(tables.values())), next(iter(parts.values()))
+    source = find_photo_source(first, path.parent)
+    if source is None:
+        raise StitchworkError(
+            f"{path}: none of its columns ({abridge(list(first), ', ')}) leads to a photo. They were looked for below "
+            f"{path.absolute().parent} and beside it. Put the table next to the photos, or correct its paths."
+        )
+    table = pd.concat(parts.values())[first.columns].fillna("")
+    paths = locate(image_names(table, source.image), path.parent)
+    split = None if len(parts) > 1 else find_split_column(table)
+    names = table[split] if split else pd.Series(np.repeat(list(parts), [len(part) for part in parts.values()]))
+    splits = names.map({name: split_index(name) for name in names.unique()}).to_numpy()
+
+    place = {name: file.as_posix() for name, file in tables.items()}
+    lines = [setting("table", place.get("") or place, "" if split or len(parts) > 1 else GENERATED)]
+    lines += _photo_settings(source, paths)
+    if split or (len(parts) == 1 and find_column(table, "split")):
+        lines.append(setting("split", split, "" if split else "that column does not hold train, val and test"))
+    # A column such as `species` in `{species}/{id}.jpg` is part of the path, and a label or a group too.
+    ids = [column for column in source.columns if len(source.columns) == 1 or table[column].nunique() > len(table) / 2]
+    rest = table.drop(columns=[*ids, *filter(None, [split])])
+    group_lines, rest = _group_settings(rest, splits)
+    return [*lines, *group_lines, _size(paths), *_label_settings(rest, splits <= TRAIN, path)]
+
+
+def _photo_settings(source: PhotoSource, paths: pd.Series) -> list[str]:
+    rival = f"; {flow(source.rival)} would fit too" if source.rival else ""
+    absent = sum(not os.path.isfile(path) for path in paths)  # noqa: PTH113 - a Path per row is slow
+    lines = [setting("image", source.image, f"{len(paths) - absent:,} of {len(paths):,} photos found{rival}")]
+    if absent:
+        lines.append(comment(f"drop: [unusable]  # to train without the other {absent:,}, remove the first #"))
+    return lines
+
+
+def _group_settings(table: pd.DataFrame, splits: np.ndarray) -> tuple[list[str], pd.DataFrame]:
+    """The setting, and the columns that are left for labels."""
+    group = next(iter(find_group_columns(table)), None)
+    if group is None or table.shape[1] == 1:
+        return [], table
+    names = as_names(table[group])
+    spread = pd.Series(splits).groupby(names.to_numpy()).nunique().drop("", errors="ignore")
+    if crossing := (spread > 1).sum():
+        warning = f"{crossing:,} of them cross the given split, which flatters the scores; use with `split: null`"
+        line = comment(setting("group", group, warning))
+    else:
+        line = setting("group", group, f"the photos of each of its {len(spread):,} values stay in one split")
+    return [line], table.drop(columns=group)
+
+
+def _label_settings(table: pd.DataFrame, training: np.ndarray, path: Path) -> list[str]:
+    guesses = guess_tasks(table, training)
+    left_out = [f"{flow(name)} ({guess.reason})" for name, guess in guesses.items() if not guess.kind]
+    tasks = [line for name, guess in guesses.items() if guess.kind for line in _task(name, guess)]
+    require(tasks, "\n  ".join([f"{path} has no column that looks like a label.", *left_out[:20]]))
+    marks = list(dict.fromkeys(mark for guess in guesses.values() if guess.kind for mark in guess.missing))
+    missing = [setting("missing", marks, 'found among numbers or yes/no; now "not labelled" in every task')]
+    return [*missing * bool(marks), *section("tasks", tasks), *(comment(f"Left out: {text}") for text in left_out)]
+
+
+def _task(name: str, guess: Guess) -> list[str]:
+    if not guess.options:
+        return [setting(name, guess.kind, guess.reason)]
+    return section(name, [setting("class_path", guess.kind), setting("init_args", guess.options)], guess.reason)
+
+
+def _size(paths: pd.Series) -> str:
+    """The photos' usual shape, with about as many pixels as the backbone was trained on, or as they have."""
+    sizes = []
+    for path in paths.sample(min(SIZE_SAMPLE, len(paths)), random_state=0):
+        with suppress(StitchworkError):
+            sizes.append(read_image(path, at_least=USUAL_SIDE).size)
+    width, height = np.array(sizes or [(USUAL_SIDE, USUAL_SIDE)]).T
+    side = np.clip(np.median(np.sqrt(width * height)), LEAST_SIDE, USUAL_SIDE)
+    stretch = math.sqrt(np.clip(np.median(width / height), 1 / 4, 4))
+    size = [max(LEAST_SIDE, STEP * round(length / STEP)) for length in (side / stretch, side * stretch)]
+    return setting("size", size, "height and width, after the photos' usual shape")
