@@ -72,7 +72,7 @@ await 300 grep "epoch 1:" job.log
 # Bring the limit within the script's five minutes of warning, so that SLURM itself sends the signal.
 scontrol update JobId="$job" TimeLimit=5
 await 120 job_shows "Restarts=1"
-scontrol update JobId="$job" TimeLimit=240 StartTime=now
+scontrol update JobId="$job" TimeLimit=240
 await 600 job_shows "JobState=(COMPLETED|FAILED)"
 cat job.log
 job_shows "JobState=COMPLETED"

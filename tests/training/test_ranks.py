@@ -117,7 +117,8 @@ def test_two_torchrun_nodes_stop_on_one_ranks_signal_and_one_device_finishes_the
 def test_when_one_rank_fails_the_job_ends_promptly_with_its_error(config):
     sabotage = {"SABOTAGE": json.dumps({"step": 3, "rank": 1, "error": "only on rank one"})}
     two = {"trainer": {"devices": 2, "accelerator": "cpu", "max_epochs": 1000}}
-    job = start_program("fit", config, using("Saboteur"), two, env=sabotage)
+    one_slurm_task = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_NAME": "job"}
+    job = start_program("fit", config, using("Saboteur"), two, env=sabotage | one_slurm_task)
     assert "Starting" in job.stdout.readline()
     started = time.monotonic()
     outcome = wait_for(job)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from typing import Any
 
 import lightning as L
@@ -32,6 +33,8 @@ def make_loader(photos: Photos, sampler: StepSampler, trainer: L.Trainer, worker
         collate_fn=_unchanged,
         num_workers=workers,
         persistent_workers=workers > 0,
+        # Forked workers share the table's arrays. Python 3.14's default would copy them into each.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device == "cuda",
         worker_init_fn=_leave_signals_to_parent,
         generator=torch.Generator(),

@@ -12,6 +12,7 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from stitchwork.errors import SharedError, StitchworkError, require
@@ -45,7 +46,7 @@ def make_trainer(
     options |= {
         "callbacks": [*_listed(options.get("callbacks")), *callbacks],
         "logger": [*loggers, *_listed(options.get("logger"))] or False,
-        "plugins": [*_listed(options.get("plugins")), AtomicCheckpointIO()],
+        "plugins": [*_listed(options.get("plugins") or _cluster_environment()), AtomicCheckpointIO()],
         "precision": options.get("precision") or default_precision(options.get("accelerator", "auto")),
         "enable_checkpointing": any(isinstance(c, L.pytorch.callbacks.Checkpoint) for c in callbacks),
         "enable_progress_bar": _first_set(options.get("enable_progress_bar"), sys.stdout.isatty()),
@@ -68,6 +69,12 @@ def make_trainer(
     # Lightning's handlers exit as a success without saving, and run collectives from inside a signal.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     return trainer
+
+
+def _cluster_environment() -> LightningEnvironment | None:
+    """A SLURM job of one task starts its other ranks itself. Lightning would wait for `srun` to, or use one device."""
+    alone = os.environ.get("SLURM_NTASKS") == "1" and not TorchElasticEnvironment.detect()
+    return LightningEnvironment() if alone else None
 
 
 def _listed(value: Any) -> list[Any]:
