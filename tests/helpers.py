@@ -27,6 +27,7 @@ def tiny_config(table, root):
         "data": {"table": str(table), "tasks": dict(TASKS), "size": 32, "batch_size": 16, "workers": 0},
         "model": {"class_path": "SharedTrunk", "init_args": {"backbone": "test_resnet", "pretrained": False}},
         "trainer": {"max_epochs": 2, "default_root_dir": str(root), "accelerator": ACCELERATOR, "devices": 1},
+        "report": False,
     }
 
 

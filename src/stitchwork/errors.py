@@ -42,6 +42,11 @@ def abridge(items: Sequence[str], separator: str = "\n  ") -> str:
     return separator.join([*items[:MOST_LISTED], *more])
 
 
+def first_line(error: BaseException) -> str:
+    """Enough of a library's error to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise StitchworkError(message)

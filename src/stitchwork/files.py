@@ -17,9 +17,12 @@ FORMULA = r"^(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=[=+\-@\t\r])"
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` only once all of it is on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def atomic_write(path: Path, kept_partial: Path | None = None) -> Iterator[IO[bytes]]:
+    """A binary file that replaces `path` only once all of it is on disk.
+
+    If it fails, what was written is removed, unless `kept_partial` names the file to write it in.
+    """
+    partial = kept_partial or path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -29,7 +32,8 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            if not kept_partial:
+                partial.unlink(missing_ok=True)
     except OSError as error:
         raise StitchworkError(
             f"Cannot write {path}: {error.strerror}. Free some space or choose another place, then run this again."

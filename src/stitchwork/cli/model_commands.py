@@ -1,17 +1,28 @@
 """The commands that train, score and use a model."""
 
+from typing import Any
+
 from lightning.pytorch.cli import LightningArgumentParser
 
 from stitchwork.cli.command import Command
+from stitchwork.serving.export import export
 from stitchwork.serving.predict import predict
 from stitchwork.training.config import add_plugins_argument, add_run_arguments
+from stitchwork.training.dashboard import dashboard
 from stitchwork.training.evaluate import test, validate
 from stitchwork.training.fit import fit
 from stitchwork.training.lr_find import lr_find
 
+SWITCH: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}  # `--flip` or `--flip true`
+
 
 def add_checkpoint_arguments(parser: LightningArgumentParser) -> None:
     parser.add_argument("--ckpt_path", type=str, required=True, help="A checkpoint, such as runs/latest/best.ckpt.")
+    add_plugins_argument(parser)
+
+
+def add_running_arguments(parser: LightningArgumentParser) -> None:
+    add_checkpoint_arguments(parser)
     parser.add_argument("--data.image", type=str | None, help="The table's column or pattern of file names.")
     parser.add_argument("--data.root", type=str | None, help="The folder that file names start from.")
     parser.add_argument("--data.batch_size", type=int | None, help="Rows at a time, over all devices.")
@@ -21,11 +32,10 @@ def add_checkpoint_arguments(parser: LightningArgumentParser) -> None:
     parser.add_argument("--trainer.num_nodes", type=int, default=1, help="Machines.")
     parser.add_argument("--trainer.strategy", type=str, default="auto", help="auto or ddp.")
     parser.add_argument("--trainer.enable_progress_bar", type=bool | None, help="Default: only on a terminal.")
-    add_plugins_argument(parser)
 
 
 def add_scoring_arguments(parser: LightningArgumentParser) -> None:
-    add_checkpoint_arguments(parser)
+    add_running_arguments(parser)
     parser.add_argument("--data.table", type=str | None, help="Score this table in place of the run's own data.")
     parser.add_argument("--data.folder", type=str | None, help="Score these class folders in place of it.")
     parser.add_argument("--data.split", type=str | None, help="The table's column of train, val and test.")
@@ -33,7 +43,14 @@ def add_scoring_arguments(parser: LightningArgumentParser) -> None:
 
 def add_predict_arguments(parser: LightningArgumentParser) -> None:
     parser.add_argument("--input", type=str, required=True, help="A photo, a folder of photos, or a table of them.")
-    parser.add_argument("--output", type=str, default="predictions.csv", help="The file to write.")
+    parser.add_argument("--output", type=str, default="predictions.csv", help="A .csv, .parquet or .jsonl file.")
+    parser.add_argument("--probabilities", help="Add a column for each class.", **SWITCH)
+    parser.add_argument("--flip", help="Average over each photo and its mirror image.", **SWITCH)
+    add_running_arguments(parser)
+
+
+def add_export_arguments(parser: LightningArgumentParser) -> None:
+    parser.add_argument("--output", type=str, default="model.onnx", help="An .onnx file, or .pt2 for torch.export.")
     add_checkpoint_arguments(parser)
 
 
@@ -43,4 +60,6 @@ MODEL_COMMANDS = {
     "validate": Command(validate, add_scoring_arguments),
     "test": Command(test, add_scoring_arguments),
     "predict": Command(predict, add_predict_arguments),
+    "export": Command(export, add_export_arguments),
+    "dashboard": Command(dashboard, add_run_arguments, takes_config=True),
 }

@@ -155,13 +155,13 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
             return list(self(batch.images).values())
 
     def on_validation_epoch_start(self) -> None:
-        self._scorer = Scorer(self.spec.tasks)
+        self.scorer = Scorer(self.spec.tasks)
 
     def validation_step(self, batch: Batch) -> None:
-        self._scorer.add(self.predict_step(batch), batch)
+        self.scorer.add(self.predict_step(batch), batch)
 
     def on_validation_epoch_end(self) -> None:
-        self.scores = self._scorer.finish("test" if self.trainer.testing else "val")
+        self.scores = self.scorer.finish("test" if self.trainer.testing else "val")
         self.log_dict({key: float(value) for key, value in self.scores.items()}, logger=False)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking and "val/score" in self.scores:
             self.schedule.observe(self.scores["val/score"])

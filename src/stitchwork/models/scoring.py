@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,35 +14,50 @@ from stitchwork.ranks import gather
 from stitchwork.tasks import Task
 
 
+class Scored(NamedTuple):
+    """One task's labelled rows of a split, in the table's order."""
+
+    rows: Tensor  # positions in the split
+    outputs: Tensor
+    targets: Tensor
+
+
 class Scorer:
     """Keeps each labelled row's output, and scores them all at once in the table's order."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
         self.seen: list[list[tuple[Tensor, ...]]] = [[] for _ in tasks]
+        self.scored: list[Scored] = []  # of all ranks, once finished
 
     def add(self, outputs: Sequence[Tensor], batch: Batch) -> None:
         for seen, output, target, labelled in zip(self.seen, outputs, batch.targets, batch.labelled.T, strict=True):
             seen.append(tuple(values[labelled].cpu() for values in (batch.rows, output, target)))
 
     def finish(self, split: str) -> dict[str, float]:
-        """Figures by `<split>/<task>/<metric>`, without those that are undefined. All ranks must call this."""
-        by_rank = gather([_concatenate(seen) for seen in self.seen])
-        scores: dict[str, float] = {}
-        task_scores, total_loss = [], 0.0
-        for task, *parts in zip(self.tasks, *by_rank, strict=True):
-            rows, outputs, targets = _concatenate(parts)
-            figures: dict[str, float] = {"count": len(rows)}
-            if len(rows):
-                outputs, targets = outputs[rows.argsort()], targets[rows.argsort()]
-                figures["loss"] = task.loss(outputs, targets).double().mean().item()
-                if not math.isfinite(figures["loss"]):
-                    raise NonFiniteLoss([task.name], f"on the {split} split")
-                figures |= task.metrics(outputs, targets)
-                task_scores.append(figures["score"])
-                total_loss += task.weight * figures["loss"]
-            scores |= {f"{split}/{task.name}/{name}": value for name, value in figures.items() if math.isfinite(value)}
-        return {f"{split}/score": fmean(task_scores), f"{split}/loss": total_loss, **scores} if task_scores else scores
+        """The split's figures. All ranks must call this."""
+        for parts in zip(*gather([_concatenate(seen) for seen in self.seen]), strict=True):
+            columns = _concatenate(parts)
+            self.scored.append(Scored(*(column[columns[0].argsort()] for column in columns)))
+        self.seen.clear()
+        return split_scores(self.tasks, self.scored, split)
+
+
+def split_scores(tasks: Sequence[Task], scored: Sequence[Scored], split: str) -> dict[str, float]:
+    """Figures by `<split>/<task>/<metric>`, without those that are undefined."""
+    scores: dict[str, float] = {}
+    task_scores, total_loss = [], 0.0
+    for task, (rows, outputs, targets) in zip(tasks, scored, strict=True):
+        figures: dict[str, float] = {"count": len(rows)}
+        if len(rows):
+            figures["loss"] = task.loss(outputs, targets).double().mean().item()
+            if not math.isfinite(figures["loss"]):
+                raise NonFiniteLoss([task.name], f"on the {split} split")
+            figures |= task.metrics(outputs, targets)
+            task_scores.append(figures["score"])
+            total_loss += task.weight * figures["loss"]
+        scores |= {f"{split}/{task.name}/{name}": value for name, value in figures.items() if math.isfinite(value)}
+    return {f"{split}/score": fmean(task_scores), f"{split}/loss": total_loss, **scores} if task_scores else scores
 
 
 def _concatenate(parts: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:

@@ -2,18 +2,20 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch.loggers import WandbLogger
 
-from stitchwork.reports.console import say
+from stitchwork.reports.console import say, tolerating_failure
 
 CONNECT_SECONDS = 20
 FINISH_SECONDS = 120
+STEP_KEY = "trainer/global_step"
 
 
 @dataclass
@@ -24,23 +26,21 @@ class WandbSettings:
         project: The W&B project.
         entity: The W&B team or user.
         name: The run's name. Default: that of its folder.
+        group: The study that the run is part of. W&B shows its runs together.
         tags: Tags for the run.
         mode: Default: WANDB_MODE if set; else online if there is a key and a connection, and offline if not.
+        upload_photos: Upload the photos that the model gets most wrong, with their file names.
+        upload_checkpoint: Upload best.ckpt as an Artifact.
     """
 
     project: str = "stitchwork"
     entity: str | None = None
     name: str | None = None
+    group: str | None = None
     tags: list[str] = field(default_factory=list)
     mode: Literal["online", "offline", "disabled"] | None = None
-
-
-@contextmanager
-def tolerating_wandb_failure(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # whatever went wrong in there, the training matters more
-        say(f"W&B failed ({str(error).strip().partition(chr(10))[0][:200]}). {consequence}")
+    upload_photos: bool = False
+    upload_checkpoint: bool = False
 
 
 class TolerantWandbLogger(WandbLogger):
@@ -49,26 +49,28 @@ class TolerantWandbLogger(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self.working:
             self.working = False
-            with tolerating_wandb_failure("Training goes on, and is logged in the run folder."):
+            with tolerating_failure("W&B", "Training goes on, and is logged in the run folder."):
                 super().log_metrics(metrics, step)
                 self.working = True
 
 
 @contextmanager
-def wandb_loggers(
-    settings: WandbSettings, folder: Path, run_id: str, config: dict[str, Any]
-) -> Iterator[list[WandbLogger]]:
-    """A logger for this run, or none. The same `run_id` continues the same W&B run."""
+def wandb_run(
+    settings: WandbSettings, folder: Path, run_id: str, config: dict[str, Any], best: Callable[[], dict[str, float]]
+) -> Iterator[Any]:
+    """The W&B run, or None. The same `run_id` continues the same run. Its summary ends as `best()`."""
     run = _start(settings, folder, run_id, config)
     if run is None:
-        yield []
+        yield None
         return
     exit_code = 1
     try:
-        yield [TolerantWandbLogger(experiment=run, save_dir=folder)]
+        yield run
         exit_code = 0
     finally:
-        with tolerating_wandb_failure("The run folder has the whole log."):
+        with tolerating_failure("W&B", "metrics.json has the best scores."):
+            run.summary.update(best())  # W&B's own summary holds the last values, which the runs table would sort by
+        with tolerating_failure("W&B", "The run folder has the whole log."):
             offline = run.offline
             run.finish(exit_code)
             if offline:
@@ -87,10 +89,11 @@ def _start(settings: WandbSettings, folder: Path, run_id: str, config: dict[str,
             project=settings.project,
             entity=settings.entity,
             name=settings.name or folder.name,
+            group=settings.group,
             tags=settings.tags,
             id=run_id,
             dir=folder,
-            config=config,
+            config={**config, "git_commit": _git_commit()},
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",
@@ -98,14 +101,22 @@ def _start(settings: WandbSettings, folder: Path, run_id: str, config: dict[str,
                 silent=True, console="off", init_timeout=CONNECT_SECONDS, finish_timeout=FINISH_SECONDS
             ),
         )
-        run.define_metric("*", step_metric="trainer/global_step")
+        run.define_metric("*", step_metric=STEP_KEY)
         return run
 
-    with tolerating_wandb_failure("Logging offline instead."):
+    with tolerating_failure("W&B", "Logging offline instead."):
         if asked == "online" and wandb.login(prompt=False, verify=False):
             run = start("online")
             say(f"W&B: {run.url}")
             return run
-    with tolerating_wandb_failure("Training goes on, and is logged in the run folder."):
+    with tolerating_failure("W&B", "Training goes on, and is logged in the run folder."):
         return start("offline")
+    return None
+
+
+def _git_commit() -> str | None:
+    """That of the working directory, with `-dirty` if tracked files differ from it."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
     return None

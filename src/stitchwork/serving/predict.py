@@ -3,28 +3,26 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import lightning as L
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
-from stitchwork.data.dataset import PADDING, Batch, Photos
+from stitchwork.data.dataset import Photos
 from stitchwork.data.loading import make_loader
-from stitchwork.data.sampler import StepSampler
+from stitchwork.data.sampler import Part, StepSampler
 from stitchwork.data.sources import Rows, rows_from_folder, rows_from_table
-from stitchwork.data.survey import survey_photos
 from stitchwork.data.table import require_path
-from stitchwork.errors import require
-from stitchwork.files import atomic_write, csv_bytes
+from stitchwork.errors import SharedError, StitchworkError, abridge, require
 from stitchwork.images.read import SUFFIXES
-from stitchwork.models.checkpoint import KEY, read_checkpoint
-from stitchwork.models.loading import model_from_checkpoint
 from stitchwork.ranks import gather, is_first_rank, on_every_rank
-from stitchwork.registry import import_plugins
 from stitchwork.reports.console import say
+from stitchwork.serving.predictor import Predictor
+from stitchwork.serving.writers import WRITERS, Write, table_writer
 from stitchwork.training.config import Config
 from stitchwork.training.trainer import make_trainer, placement, processes
 
@@ -33,28 +31,40 @@ def predict(
     ckpt_path: str | Path,
     input: str | Path,
     output: str | Path = "predictions.csv",
+    probabilities: bool = False,
+    flip: bool = False,
     data: Config | None = None,
     trainer: Config | None = None,
     plugins: Sequence[str] = (),
 ) -> Path:
-    """Label a photo, a folder of photos or those in a table, and write a CSV file in the input's order."""
-    import_plugins(plugins)
+    """Label a photo, a folder of photos or those in a table, in the input's order.
+
+    A photo that cannot be read gets a row with the reason. The error for those is raised once all rows are written.
+    """
     source, output, section = Path(input), Path(output), trainer or {}
-    require(output.suffix.lower() == ".csv", f"--output: {output} must be a .csv file.")
+    require(output.suffix.lower() in WRITERS, f"--output: {output} must end in one of {', '.join(WRITERS)}.")
     require(output.resolve() != source.resolve(), f"--output: {output} is the input. Choose another name.")
-    checkpoint = read_checkpoint(ckpt_path)
-    model = model_from_checkpoint(checkpoint).to(memory_format=torch.channels_last)
+    require(not output.is_dir(), f"--output: {output} is a folder. Name a file.")
+    predictor = Predictor(ckpt_path, plugins=plugins)
+    if flip:
+        predictor.require_flip_invariance()
     given = {key: value for key, value in (data or {}).items() if value is not None}
-    settings = checkpoint[KEY]["config"]["data"] | {"workers": None} | given
-    rows = _read_input(source, settings, given, checkpoint[KEY]["config"]["data"]["table"])
-    survey_photos(rows.paths)
+    settings: Config = predictor.data_settings | {"workers": None} | given
+    require(settings["batch_size"] > 0, f"data.batch_size must be 1 or more, but is {settings['batch_size']}.")
+    rows = _read_input(source, settings, given, predictor.data_settings["table"])
     with processes(section), ExitStack() as stack:
-        file = on_every_rank(lambda: stack.enter_context(atomic_write(output)) if is_first_rank() else None)
-        runner = make_trainer(placement(section), [_Writer(rows.images, file)], precision="32-true")
+        runner = make_trainer(placement(section), precision="32-true")
+        write = on_every_rank(lambda: stack.enter_context(table_writer(output)) if is_first_rank() else None)
         sampler = StepSampler(len(rows), settings["batch_size"], runner.global_rank, runner.world_size)
-        loader = make_loader(Photos(rows.paths, [], model.spec.preprocessing), sampler, runner, settings["workers"])
-        runner.predict(model, loader, return_predictions=False)
-    say(f"Predictions for {len(rows):,} photos are in {output}.")
+        loader = make_loader(_AnyPhotos(rows.paths, [], predictor.preprocessing), sampler, runner, settings["workers"])
+        labeller = _Labeller(predictor, rows.images, write, probabilities, flip)
+        runner.predict(labeller, loader, return_predictions=False)
+    say(f"Predictions for {len(rows) - len(labeller.problems):,} photos are in {output}.")
+    if problems := labeller.problems:
+        raise SharedError(
+            f"{len(problems):,} of {len(rows):,} photos cannot be read:\n  {abridge(problems)}\n"
+            f"Their rows in {output} are empty, with the reason under `error`. Replace or remove them."
+        )
     return output
 
 
@@ -71,29 +81,49 @@ def _read_input(source: Path, settings: Config, given: Config, training_table: A
     return rows_from_table(source, settings["image"], root)
 
 
-class _Writer(L.Callback):
+class _Loaded(NamedTuple):
+    images: Tensor
+    rows: list[int]  # may be empty, and `images` then holds a blank
+    errors: list[str | None]
+
+
+class _AnyPhotos(Photos):
+    """Gives a blank and the reason for a photo that cannot be read."""
+
+    def __getitem__(self, part: Part) -> _Loaded:  # type: ignore[override]
+        rows = part.step_rows[part.start : part.stop].tolist()
+        images = torch.zeros(max(len(rows), 1), 3, *self.preprocessing.size, dtype=torch.uint8)
+        errors: list[str | None] = [None] * len(rows)
+        for place, row in enumerate(rows):
+            try:
+                images[place] = self.preprocessing.load(self.paths[row].as_py())
+            except StitchworkError as error:
+                errors[place] = str(error)
+        return _Loaded(images, rows, errors)
+
+
+class _Labeller(L.LightningModule):
     """Writes each step's rows as soon as all ranks have them. Ranks hold consecutive parts, so order is kept."""
 
-    def __init__(self, images: pd.Series, file: IO[bytes] | None) -> None:
-        self.images, self.file = images, file
-
-    def on_predict_batch_end(
-        self,
-        trainer: L.Trainer,
-        model: Any,
-        outputs: list[Tensor],
-        batch: Batch,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+    def __init__(
+        self, predictor: Predictor, names: pd.Series, write: Write | None, probabilities: bool, flip: bool
     ) -> None:
-        real = batch.rows != PADDING
-        parts = gather([values[real].cpu() for values in (batch.rows, *outputs)])
-        if self.file is None:
-            return
-        rows, *by_task = (torch.cat(values) for values in zip(*parts, strict=True))
-        columns = {"image": self.images.iloc[rows.numpy()].to_numpy()}
-        for task, own in zip(model.spec.tasks, by_task, strict=True):
-            decoded = task.decode(own)
-            clashing = columns.keys() & decoded.keys()
-            columns |= {f"{task.name}/{name}" if name in clashing else name: v for name, v in decoded.items()}
-        self.file.write(csv_bytes(pd.DataFrame(columns), header=batch_idx == 0))
+        super().__init__()
+        self.model = predictor.model  # so that Lightning moves it to the device
+        self.predictor, self.names, self.write = predictor, names, write
+        self.probabilities, self.flip = probabilities, flip
+        self.problems: list[str] = []
+
+    def predict_step(self, batch: _Loaded) -> list[Tensor]:
+        outputs = [own[: len(batch.rows)] for own in self.predictor.outputs(batch.images, self.flip)]
+        parts = gather((batch.rows, batch.errors, outputs))
+        names = self.names.iloc[[row for rows, _, _ in parts for row in rows]]
+        errors = [error for _, own, _ in parts for error in own]
+        self.problems += [f"{place}: {error}" for place, error in zip(names.index, errors, strict=True) if error]
+        if self.write:
+            outputs = [torch.cat(own) for own in zip(*(outputs for *_, outputs in parts), strict=True)]
+            readable = pa.array([None if error else row for row, error in enumerate(errors)], pa.int64())
+            columns = self.predictor.columns(outputs, self.probabilities)
+            masked = {heading: pa.array(values).take(readable) for heading, values in columns.items()}
+            self.write(pa.table({"image": names.tolist(), **masked, "error": pa.array(errors, pa.string())}))
+        return outputs

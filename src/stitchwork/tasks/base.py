@@ -1,7 +1,7 @@
 """What every kind of label provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,12 @@ from torch import Tensor, nn
 
 from stitchwork.errors import require
 from stitchwork.registry import class_name
+from stitchwork.tasks.findings import Finding
+
+Rescore = Callable[[np.ndarray], float]
+"""A metric over the rows at the given positions, which may repeat."""
+
+WORST_SHARE = 0.1
 
 
 class Task(ABC):
@@ -19,10 +25,14 @@ class Task(ABC):
     `targets` are float32 with one row per table row, and NaN where unlabelled.
 
     A checkpoint rebuilds a task from its attributes, so each must be plain data and a constructor argument.
+    Only the abstract methods are needed. The others refine the report, the predictions and the export.
     """
 
     headline: ClassVar[tuple[str, ...]] = ()
     """The metrics that a run's closing table shows."""
+
+    shows: ClassVar[dict[str, type[Finding]]] = {}
+    """What `findings` returns, so that a dashboard can be laid out before any run."""
 
     name: str
 
@@ -81,6 +91,57 @@ class Task(ABC):
     @abstractmethod
     def decode(self, outputs: Tensor) -> dict[str, Any]:
         """Columns of predictions, by heading."""
+
+    def probability_columns(self, outputs: Tensor) -> dict[str, Any]:
+        """The further columns of `predict --probabilities`, by heading."""
+        return {}
+
+    def with_mirrored(self, outputs: Tensor, mirrored: Tensor) -> Tensor:
+        """One answer from the outputs for photos and for their left-right mirror images."""
+        return (outputs + mirrored) / 2
+
+    def calibrate(self, outputs: Tensor, targets: Tensor) -> None:  # noqa: B027
+        """Learn what is still unset about reading the outputs, from the best model's validation rows."""
+
+    def exported(self, outputs: Tensor) -> Tensor:
+        """This task's output in an exported model. Tensor operations only."""
+        return outputs
+
+    def export_metadata(self) -> dict[str, Any]:
+        """What the reader of `exported` needs to know, as JSON data."""
+        return {"outputs": self.outputs}
+
+    @property
+    def leading_metric(self) -> str:
+        return (*self.headline, "score")[0]
+
+    def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
+        """The metrics that the report gives an interval. Each is called many times, so a quicker form pays."""
+        name = self.leading_metric
+        return {name: lambda rows: self.metrics(outputs[rows], targets[rows])[name]}
+
+    def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
+        """One row of outputs for each guess that ignores the photo, by what it guesses."""
+        return {}
+
+    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+        """Tables and plots of a split's labelled rows, under the keys of `shows`."""
+        return {}
+
+    def mistakes(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """How badly wrong each row is, and 0 where it is right. By default the worst tenth count as wrong."""
+        loss = self.loss(outputs, targets)
+        return (loss - np.quantile(loss.numpy(), 1 - WORST_SHARE)).clamp_min(0)
+
+    def captions(self, outputs: Tensor, targets: Tensor) -> list[tuple[str, str]]:
+        """Each row's true and predicted label, as text."""
+        predicted = next(iter(self.decode(outputs).values()))
+        truths = [np.array2string(own, precision=3, threshold=8) for own in targets.numpy()]
+        return list(zip(truths, map(str, np.asarray(predicted)), strict=True))
+
+    def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The number per row that Grad-CAM explains: by default, what makes the row wrong."""
+        return self.loss(outputs, targets)
 
     def to_plain(self) -> dict[str, Any]:
         arguments = {key: value for key, value in vars(self).items() if key != "name"}

@@ -1,5 +1,7 @@
 """Yes or no."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -8,7 +10,10 @@ from torch.nn.functional import logsigmoid
 from torchmetrics.functional.classification import binary_average_precision
 
 from stitchwork.errors import abridge, require
+from stitchwork.tasks.calibration import fit_threshold
 from stitchwork.tasks.cells import NO, YES, as_names, sorted_names
+from stitchwork.tasks.classification import CERTAIN, check_thresholds
+from stitchwork.tasks.findings import Table
 from stitchwork.tasks.multiclass import Multiclass
 
 
@@ -16,6 +21,15 @@ class Binary(Multiclass):
     """Each photo has one of two classes: 0/1, yes/no, true/false or any two names. The second is the positive one."""
 
     headline = ("accuracy", "f1", "auroc")
+
+    def __init__(self, threshold: float | None = None, **kwargs: Any) -> None:
+        """
+        Args:
+            threshold: The probability above which a photo is positive. Default: chosen on validation rows.
+        """
+        super().__init__(**kwargs)
+        check_thresholds([] if threshold is None else [threshold], "threshold")
+        self.threshold = threshold
 
     def names(self, cells: pd.DataFrame) -> pd.Series:
         """The cells, with all spellings of yes made one, and likewise of no."""
@@ -43,6 +57,28 @@ class Binary(Multiclass):
 
     def log_probabilities(self, outputs: Tensor) -> Tensor:
         return logsigmoid(torch.cat([-outputs, outputs], dim=1))
+
+    def choose(self, probabilities: Tensor) -> Tensor:
+        return (probabilities[:, 1] > (self.threshold or 0.5)).long()
+
+    def calibrate(self, outputs: Tensor, targets: Tensor) -> None:
+        super().calibrate(outputs, targets)
+        probabilities, positive = self.exported(outputs)[:, 1].numpy(), (targets == 1).numpy()
+        self.threshold = self.threshold or fit_threshold(probabilities, positive, both_classes=True)
+
+    @property
+    def thresholds(self) -> list[float]:
+        """One for each class, so that a reader of the export needs one rule for Binary and Multilabel."""
+        return [round(1 - (self.threshold or 0.5), 12), self.threshold or 0.5]
+
+    def export_metadata(self) -> dict[str, Any]:
+        return {**super().export_metadata(), "thresholds": self.thresholds}
+
+    def certain_of(self, index: int) -> Tensor:
+        return torch.tensor([CERTAIN if index else -CERTAIN])
+
+    def class_table(self, figures: dict[str, float], **more: Any) -> Table:
+        return super().class_table(figures, threshold=self.thresholds, **more)
 
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
         area = binary_average_precision(outputs[:, 0].sigmoid(), targets.long()).item() if targets.any() else np.nan

@@ -1,6 +1,6 @@
 """One class out of several."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,18 @@ from torch import Tensor
 from torchmetrics.functional import classification as scoring
 
 from stitchwork.errors import require
+from stitchwork.tasks.base import Rescore
+from stitchwork.tasks.calibration import calibration_error, fit_temperature
 from stitchwork.tasks.cells import as_names, names_from_config, sorted_names
-from stitchwork.tasks.classification import Classification, Name, class_indices, per_class_figures
+from stitchwork.tasks.classification import CERTAIN, Classification, Name, class_indices, macro_f1, per_class_figures
+from stitchwork.tasks.confusion import confusion_matrix
+from stitchwork.tasks.findings import Chart, Finding, Matrix, Table
 
 
 class Multiclass(Classification):
     """Each photo has one of several classes."""
+
+    shows: ClassVar[dict[str, type[Finding]]] = {"classes": Table, "confusion": Matrix, "calibration": Chart}
 
     def __init__(self, classes: list[Name] | None = None, **kwargs: Any) -> None:
         """
@@ -67,9 +73,24 @@ class Multiclass(Classification):
         """The extra cost of mistakes that are further off than others. Unordered classes have none."""
         return 0.0
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return self.log_probabilities(logits).exp()
+
+    def choose(self, probabilities: Tensor) -> Tensor:
+        """The index of each row's predicted class."""
+        return probabilities.argmax(dim=1)
+
+    def decisions(self, probabilities: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        predicted = self.choose(probabilities)
+        return probabilities.gather(1, predicted[:, None])[:, 0], predicted == targets
+
+    def calibrate(self, outputs: Tensor, targets: Tensor) -> None:
+        logits = self.log_probabilities(outputs)
+        self.temperature = self.temperature or fit_temperature(logits, targets.long(), len(targets))
+
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        probabilities, truth = self.log_probabilities(outputs).exp(), targets.long()
-        predicted = probabilities.argmax(dim=1)
+        probabilities, truth = self.exported(outputs), targets.long()
+        predicted = self.choose(probabilities)
         counts = scoring.multiclass_stat_scores(predicted, truth, len(self.classes), average="none")
         figures = per_class_figures(self.classes, counts)
         present = truth.unique()
@@ -78,9 +99,54 @@ class Multiclass(Classification):
             "score": figures["f1"],
             "accuracy": (predicted == truth).double().mean().item(),
             "auroc": float(np.mean(areas)) if areas else np.nan,
+            "ece": calibration_error(*self.decisions(probabilities, targets)),
             **figures,
         }
 
     def decode(self, outputs: Tensor) -> dict[str, Any]:
-        confidence, predicted = self.log_probabilities(outputs).exp().max(dim=1)
-        return {self.name: [self.classes[i] for i in predicted.tolist()], f"{self.name}_confidence": confidence.numpy()}
+        probabilities = self.exported(outputs)
+        predicted = self.choose(probabilities)
+        return {
+            self.name: [self.classes[index] for index in predicted.tolist()],
+            f"{self.name}_confidence": probabilities.gather(1, predicted[:, None])[:, 0].numpy(),
+        }
+
+    def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
+        predicted, truth = self.choose(self.exported(outputs)).numpy(), targets.long().numpy()
+        right, size = predicted == truth, len(self.classes)
+
+        def f1(rows: np.ndarray) -> float:
+            hits = np.bincount(truth[rows], right[rows], size)
+            return macro_f1(hits, *(np.bincount(own[rows], minlength=size) for own in (predicted, truth)))
+
+        return {"accuracy": lambda rows: right[rows].mean(), "f1": f1}
+
+    def certain_of(self, index: int) -> Tensor:
+        """The row of outputs that leaves no doubt about a class."""
+        return CERTAIN * (torch.arange(len(self.classes)) == index)
+
+    def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
+        commonest = int(targets.long().bincount().argmax())
+        return {f"“{self.classes[commonest]}”": self.certain_of(commonest)}
+
+    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+        return {
+            "classes": self.class_table(self.metrics(outputs, targets)),
+            "confusion": confusion_matrix(self.classes, self.choose(self.exported(outputs)), targets.long()),
+            "calibration": self.calibration_chart(outputs, targets),
+        }
+
+    def mistakes(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        confidence, right = self.decisions(self.exported(outputs), targets)
+        return confidence * ~right
+
+    def captions(self, outputs: Tensor, targets: Tensor) -> list[tuple[str, str]]:
+        decoded = self.decode(outputs)
+        rows = zip(targets.long().tolist(), decoded[self.name], decoded[f"{self.name}_confidence"], strict=True)
+        return [(self.classes[truth], f"{predicted} ({confidence:.0%})") for truth, predicted, confidence in rows]
+
+    def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The predicted class's logit over the true one's."""
+        logits = self.log_probabilities(outputs)
+        predicted = self.choose(self.exported(outputs))
+        return (logits.gather(1, predicted[:, None]) - logits.gather(1, targets.long()[:, None]))[:, 0]

@@ -1,7 +1,7 @@
 """Any number of labels out of several."""
 
 from itertools import compress
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,19 @@ from torch.nn.functional import logsigmoid
 from torchmetrics.functional import classification as scoring
 
 from stitchwork.errors import require
+from stitchwork.tasks.base import Rescore
+from stitchwork.tasks.calibration import calibration_error, fit_temperature, fit_threshold
 from stitchwork.tasks.cells import as_flags, as_names, names_from_config, sorted_names
-from stitchwork.tasks.classification import Classification, Name, class_indices, per_class_figures
+from stitchwork.tasks.classification import (
+    CERTAIN,
+    Classification,
+    Name,
+    check_thresholds,
+    class_indices,
+    macro_f1,
+    per_class_figures,
+)
+from stitchwork.tasks.findings import Chart, Finding, Table
 
 IGNORED = -1
 
@@ -21,6 +32,7 @@ class Multilabel(Classification):
     """Each photo has any number of labels, given as one yes/no column each or as one cell such as `rust;miner`."""
 
     headline = ("accuracy", "f1", "exact_match")
+    shows: ClassVar[dict[str, type[Finding]]] = {"classes": Table, "confusion": Table, "calibration": Chart}
 
     def __init__(
         self,
@@ -28,6 +40,7 @@ class Multilabel(Classification):
         classes: list[Name] | None = None,
         separator: str = ";",
         none: str = "none",
+        thresholds: list[float] | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -36,12 +49,15 @@ class Multilabel(Classification):
             classes: The labels' names. Default: the columns' names, or the labels in the training rows.
             separator: What parts the labels within one cell.
             none: The cell that means "no label applies"; an empty cell means "not labelled".
+            thresholds: For each label, the probability above which it applies. Default: chosen on validation rows.
         """
         super().__init__(**kwargs)
         self.columns = [str(column) for column in columns or []]
         self.classes = names_from_config(classes) if classes else list(self.columns)
         self.separator = separator
         self.none = none
+        self.thresholds = thresholds
+        check_thresholds(thresholds or [], "thresholds")
         require(separator, "separator cannot be empty.")
         require(not columns or len(self.classes) == len(columns), "classes needs one name for each of the columns.")
 
@@ -69,6 +85,10 @@ class Multilabel(Classification):
         self.classes = self.classes or sorted_names(self._listed(cells)[1].unique())
         require(len(self.classes) > 1, f"Multilabel takes two or more labels, but has {self.classes}. Use Binary.")
         self.check_class_weights(self.classes)
+        require(
+            self.thresholds is None or len(self.thresholds) == len(self.classes),
+            f"thresholds needs one number for each of {self.classes}.",
+        )
 
     def encode(self, cells: pd.DataFrame) -> np.ndarray:
         return self._flags(cells, self.classes)
@@ -100,14 +120,48 @@ class Multilabel(Classification):
             loss = loss * outputs.new_tensor(self.class_weights).where(positive, 1.0)
         return (loss * known).sum(dim=1) / known.sum(dim=1)
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    @property
+    def cuts(self) -> list[float]:
+        return self.thresholds or [0.5] * len(self.classes)
+
+    def choose(self, probabilities: Tensor) -> Tensor:
+        """Whether each label applies."""
+        return probabilities > probabilities.new_tensor(self.cuts)
+
+    def _confidence(self, probabilities: Tensor) -> Tensor:
+        return probabilities.where(self.choose(probabilities), 1 - probabilities)
+
+    def _wrong(self, probabilities: Tensor, targets: Tensor) -> Tensor:
+        return (self.choose(probabilities) != targets) & ~targets.isnan()
+
+    def decisions(self, probabilities: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        known = ~targets.isnan()
+        return self._confidence(probabilities)[known], ~self._wrong(probabilities, targets)[known]
+
+    def calibrate(self, outputs: Tensor, targets: Tensor) -> None:
+        known = ~targets.isnan()
+        no_and_yes = torch.stack([torch.zeros_like(outputs), outputs], dim=2)[known]
+        self.temperature = self.temperature or fit_temperature(no_and_yes, targets[known].long(), len(targets))
+        self.thresholds = self.thresholds or [
+            fit_threshold(probabilities[rows].numpy(), (truth[rows] == 1).numpy(), both_classes=False)
+            for probabilities, truth, rows in zip(self.exported(outputs).T, targets.T, known.T, strict=True)
+        ]
+
+    def export_metadata(self) -> dict[str, Any]:
+        return {**super().export_metadata(), "thresholds": self.cuts}
+
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        truth, predicted = targets.nan_to_num(IGNORED).long(), (outputs > 0).long()
+        probabilities = self.exported(outputs)
+        truth, predicted = targets.nan_to_num(IGNORED).long(), self.choose(probabilities).long()
         counts = scoring.multilabel_stat_scores(
             predicted, truth, len(self.classes), average="none", ignore_index=IGNORED
         )
         figures = per_class_figures(self.classes, counts)
         known, right = truth != IGNORED, predicted == truth
-        rankable = [(p, t) for p, t in zip(outputs.sigmoid().T, truth.T, strict=True) if (t == 0).any() and 1 in t]
+        rankable = [(p, t) for p, t in zip(probabilities.T, truth.T, strict=True) if (t == 0).any() and 1 in t]
         areas = {
             name: float(np.mean([area(p, t, ignore_index=IGNORED).item() for p, t in rankable])) if rankable else np.nan
             for name, area in (("auroc", scoring.binary_auroc), ("average_precision", scoring.binary_average_precision))
@@ -117,15 +171,59 @@ class Multilabel(Classification):
             "score": figures["f1"] if (truth == 1).any() else accuracy,
             "accuracy": accuracy,
             "exact_match": (right | ~known).all(dim=1).double().mean().item(),
+            "ece": calibration_error(*self.decisions(probabilities, targets)),
             **areas,
             **figures,
         }
 
+    def _joined(self, flags: Tensor) -> list[str]:
+        return [self.separator.join(compress(self.classes, row)) or self.none for row in flags.tolist()]
+
     def decode(self, outputs: Tensor) -> dict[str, Any]:
-        """The labels that apply, the confidence of the least certain decision, and each label's probability."""
-        labels = [self.separator.join(compress(self.classes, row)) or self.none for row in (outputs > 0).tolist()]
+        """The labels that apply, and the confidence of the least certain decision."""
+        probabilities = self.exported(outputs)
         return {
-            self.name: labels,
-            f"{self.name}_confidence": outputs.abs().amin(dim=1).sigmoid().numpy(),
-            **{f"{self.name}_{label}": p.numpy() for label, p in zip(self.classes, outputs.sigmoid().T, strict=True)},
+            self.name: self._joined(self.choose(probabilities)),
+            f"{self.name}_confidence": self._confidence(probabilities).amin(dim=1).numpy(),
         }
+
+    def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
+        probabilities, known, positive = self.exported(outputs), ~targets.isnan(), targets == 1
+        guessed = self.choose(probabilities) & known
+        tallies = torch.stack([guessed & positive, guessed, positive], dim=1).numpy()
+        wrong, filled = self._wrong(probabilities, targets).sum(dim=1).numpy(), known.sum(dim=1).numpy()
+        return {
+            "accuracy": lambda rows: 1 - wrong[rows].sum() / filled[rows].sum(),
+            "f1": lambda rows: macro_f1(*tallies[rows].sum(axis=0)),
+        }
+
+    def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
+        usual = targets.nanmean(dim=0) > 0.5
+        return {f"“{self._joined(usual[None])[0]}”": torch.where(usual, CERTAIN, -CERTAIN)}
+
+    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+        predicted = self.choose(self.exported(outputs))
+        counts = [((predicted == guess) & (targets == truth)).sum(dim=0) for guess in (1, 0) for truth in (1, 0)]
+        rows = [list(row) for row in zip(self.classes, *(own.tolist() for own in counts), strict=True)]
+        return {
+            "classes": self.class_table(self.metrics(outputs, targets), threshold=self.cuts),
+            "confusion": Table("Confusion", ["label", "found", "false alarms", "missed", "rightly absent"], rows),
+            "calibration": self.calibration_chart(outputs, targets),
+        }
+
+    def _by_label_mistakes(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        probabilities = self.exported(outputs)
+        return self._confidence(probabilities) * self._wrong(probabilities, targets)
+
+    def mistakes(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self._by_label_mistakes(outputs, targets).amax(dim=1)
+
+    def captions(self, outputs: Tensor, targets: Tensor) -> list[tuple[str, str]]:
+        """Labels whose cell is empty are left out of both sides. The confidence is that of the worst decision."""
+        predicted = self._joined(self.choose(self.exported(outputs)) & ~targets.isnan())
+        rows = zip(self._joined(targets == 1), predicted, self.mistakes(outputs, targets).tolist(), strict=True)
+        return [(truth, f"{labels} ({confidence:.0%})") for truth, labels, confidence in rows]
+
+    def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """What speaks for the label that is most wrong, be it missed or falsely found."""
+        return outputs.gather(1, self._by_label_mistakes(outputs, targets).argmax(dim=1, keepdim=True))[:, 0]

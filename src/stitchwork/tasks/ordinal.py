@@ -28,7 +28,7 @@ class Ordinal(Multiclass):
         return (log_probabilities.exp().cumsum(dim=1) - reached.float()).square().sum(dim=1)
 
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        predicted, truth = outputs.argmax(dim=1), targets.long()
+        predicted, truth = self.choose(self.exported(outputs)), targets.long()
         kappa = multiclass_cohen_kappa(predicted, truth, len(self.classes), weights="quadratic").item()
         return {
             **super().metrics(outputs, targets),

@@ -1,6 +1,6 @@
 """A number."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,20 @@ from torch.nn import functional
 from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
 from stitchwork.errors import require
-from stitchwork.tasks.base import Task
+from stitchwork.tasks.base import Rescore, Task
 from stitchwork.tasks.cells import as_numbers
+from stitchwork.tasks.findings import Chart, Finding, Series
 
 LOSSES: dict[str, Any] = {"huber": functional.smooth_l1_loss, "mse": functional.mse_loss, "mae": functional.l1_loss}
 STRATA_EDGES = np.linspace(-2, 2, 9)  # in standard deviations
+MOST_POINTS = 1000
 
 
 class Regression(Task):
     """Each photo has a number. It is standardised for training, and scored and predicted in its own units."""
 
     headline = ("mae", "median_mae", "rmse", "r2")
+    shows: ClassVar[dict[str, type[Finding]]] = {"predicted_against_true": Chart}
 
     def __init__(
         self,
@@ -86,3 +89,35 @@ class Regression(Task):
 
     def decode(self, outputs: Tensor) -> dict[str, Any]:
         return {self.name: self._in_own_units(outputs[:, 0]).numpy()}
+
+    def exported(self, outputs: Tensor) -> Tensor:
+        assert self.mean is not None and self.std is not None
+        return outputs[:, 0] * self.std + self.mean  # in float32, which every runtime has
+
+    def export_metadata(self) -> dict[str, Any]:
+        return {}
+
+    def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
+        errors = (self._in_own_units(outputs[:, 0]) - self._in_own_units(targets)).numpy()
+        return {"mae": lambda rows: np.abs(errors[rows]).mean(), "rmse": lambda rows: np.mean(errors[rows] ** 2) ** 0.5}
+
+    def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
+        """Both are the training rows'. The mean is the harder to beat on squared errors, the median on absolute."""
+        assert self.mean is not None and self.std is not None and self.median is not None
+        return {
+            "the mean": targets.new_zeros(1),
+            "the median": targets.new_tensor([self.median - self.mean]) / self.std,
+        }
+
+    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+        shown = np.random.default_rng(0).permutation(len(targets))[:MOST_POINTS]
+        truth, predicted = (self._in_own_units(own[shown]).tolist() for own in (targets, outputs[:, 0]))
+        note = f"A random {len(shown):,} of {len(targets):,} rows." if len(shown) < len(targets) else ""
+        points = Series("photos", truth, predicted, joined=False)
+        return {"predicted_against_true": Chart("Predicted against true", "true", "predicted", [points], True, note)}
+
+    def captions(self, outputs: Tensor, targets: Tensor) -> list[tuple[str, str]]:
+        assert self.std is not None
+        decimals = max(0, 2 - int(np.floor(np.log10(self.std))))
+        pairs = zip(self._in_own_units(targets).tolist(), self._in_own_units(outputs[:, 0]).tolist(), strict=True)
+        return [(f"{truth:z,.{decimals}f}", f"{predicted:z,.{decimals}f}") for truth, predicted in pairs]

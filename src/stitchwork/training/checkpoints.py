@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from stitchwork.errors import Interrupted, SharedError
 from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.scoring import Scored
 from stitchwork.ranks import on_first_rank
 from stitchwork.training.checkpoint_io import FOR_USE
 from stitchwork.training.run_folder import BEST, LAST, METRICS, add_scores
@@ -24,6 +25,7 @@ class RunCheckpoints(Checkpoint):
         self.folder, self.provenance, self.minutes, self.signals = folder, provenance, minutes, signals
         self.position = (0, 0)  # the epoch, and the step within it, that come next
         self.saved_at = time.monotonic()
+        self.best_scored: list[Scored] = []  # the best model's validation outputs, if this process has seen them
         # From the file, not from last.ckpt: a kill may fall between the two saves.
         self.best: dict[str, float] = on_first_rank(
             lambda: read_checkpoint(folder / BEST)[KEY]["scores"] if (folder / BEST).exists() else {}
@@ -42,6 +44,7 @@ class RunCheckpoints(Checkpoint):
     def on_validation_end(self, trainer: L.Trainer, model: Any) -> None:
         if not trainer.sanity_checking and model.scores.get("val/score", -math.inf) >= self.best_score:
             self.save_best(trainer, model.scores)
+            self.best_scored = model.scorer.scored
 
     @property
     def best_score(self) -> float:

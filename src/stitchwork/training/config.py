@@ -52,6 +52,7 @@ def add_run_arguments(parser: LightningArgumentParser) -> None:
         help="Score and keep a moving average of the weights, with this decay per step, such as 0.99.",
     )
     parser.add_argument("--checkpoint_minutes", type=float, default=10.0, help="Time between saves within an epoch.")
+    parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
     parser.add_class_arguments(WandbSettings, "wandb")
     add_plugins_argument(parser)
 

@@ -17,9 +17,11 @@ from stitchwork.errors import require, suggest
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.loading import model_from_checkpoint
-from stitchwork.ranks import on_first_rank
+from stitchwork.ranks import is_first_rank, on_first_rank
 from stitchwork.registry import import_plugins
-from stitchwork.reports.console import say, score_table
+from stitchwork.reports.console import say, score_table, tolerating_failure
+from stitchwork.reports.html_report import write_report
+from stitchwork.reports.review import review_split
 from stitchwork.training.config import Config, make_data
 from stitchwork.training.run_folder import BEST, METRICS, add_scores
 from stitchwork.training.trainer import make_trainer, placement, processes
@@ -67,6 +69,12 @@ def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plug
         say(score_table(model.spec.tasks, scores, split))
         on_first_rank(lambda: add_scores(file, scores))
     say(f"The figures are in {file}.")
+    if is_first_rank() and ours["config"].get("report", True):
+        report = file.with_name(file.name.replace("metrics", "report", 1)).with_suffix(".html")
+        with tolerating_failure("The report", "The figures are saved."):
+            review = review_split(model, data, split, model.scorer.scored, ours["config"]["data"]["group"], photos=True)
+            write_report(report, model, checkpoint["epoch"], checkpoint["global_step"], {split: review})
+            say(f"The report is {report}.")
     return scores
 
 

@@ -19,18 +19,22 @@ from stitchwork.files import atomic_write, csv_bytes, write_text
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.checkpoint import read_checkpoint
 from stitchwork.models.loading import load_model
+from stitchwork.models.scoring import Scored
 from stitchwork.ranks import is_first_rank, on_every_rank, on_first_rank
-from stitchwork.reports.console import say, score_table
+from stitchwork.reports.console import say, score_table, tolerating_failure
 from stitchwork.reports.history import HistoryLogger
-from stitchwork.reports.wandb_run import WandbSettings, wandb_loggers
+from stitchwork.reports.html_report import RANGE_TEST_PLOT
+from stitchwork.reports.wandb_review import log_range_test
+from stitchwork.reports.wandb_run import TolerantWandbLogger, WandbSettings, wandb_run
 from stitchwork.training.averaging import MovingAverage
 from stitchwork.training.checkpoints import RunCheckpoints
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.evaluate import score
+from stitchwork.training.finish import finish_run
 from stitchwork.training.monitor import Monitor
 from stitchwork.training.prepare import build, prepare, with_absolute_paths
 from stitchwork.training.range_test import run_range_test
-from stitchwork.training.run_folder import BEST, LAST, METRICS, RunClaim, add_scores, identity
+from stitchwork.training.run_folder import BEST, LAST, METRICS, REPORT, RunClaim, identity
 from stitchwork.training.signals import noting_signals
 from stitchwork.training.trainer import make_trainer, processes
 
@@ -58,15 +62,16 @@ def fit(*configs: str | Path | Config) -> Path:
             say(f"  the range test chose lr {range_test.suggestion:g}")
         history = HistoryLogger(folder)
         on_first_rank(lambda: history.rewind(read_checkpoint(earlier)["global_step"] if earlier else -1))
-        loggers: list[Logger] = [history]
-        if claim and section["logger"] is not False:
-            settings = WandbSettings(**config["wandb"])
-            loggers += stack.enter_context(wandb_loggers(settings, folder, claim.state["id"], config))
-        _train(model, data, config, folder, [Monitor(), *callbacks], loggers, earlier or None)
+        run = _start_wandb(claim, config, data, stack) if claim and section["logger"] is not False else None
+        loggers: list[Logger] = [history, *([TolerantWandbLogger(experiment=run, save_dir=folder)] if run else [])]
+        scored = _train(model, data, config, folder, [Monitor(), *callbacks], loggers, earlier or None)
+        on_first_rank(lambda: finish_run(folder, data, config, scored, run))
         on_first_rank(lambda: claim.mark(finished=True))
     if is_first_rank():
         say(score_table(data.spec.tasks, json.loads((folder / METRICS).read_bytes()), "val"))
         say(f"The run is in {folder}, and its best model in {folder / BEST}.")
+        if (folder / REPORT).exists():
+            say(f"The report is {folder / REPORT}.")
     return folder
 
 
@@ -96,6 +101,20 @@ def _begin(claim: RunClaim, config: Config, data: ImageData) -> Path:
     return folder
 
 
+def _start_wandb(claim: Any, config: Config, data: ImageData, stack: ExitStack) -> Any:
+    folder, settings = claim.folder, WandbSettings(**config["wandb"])
+    recorded = {**config, "data_fingerprints": data.fingerprints}
+
+    def best_scores() -> dict[str, float]:
+        return json.loads((folder / METRICS).read_bytes()) if (folder / METRICS).exists() else {}
+
+    run = stack.enter_context(wandb_run(settings, folder, claim.state["id"], recorded, best_scores))
+    if run and (folder / RANGE_TEST_PLOT).exists():
+        with tolerating_failure("W&B", "The range test's plot is in the run folder."):
+            log_range_test(run, folder / RANGE_TEST_PLOT)
+    return run
+
+
 def _train(
     model: MultiTaskModel,
     data: ImageData,
@@ -104,7 +123,8 @@ def _train(
     callbacks: list[L.Callback],
     loggers: list[Logger],
     earlier: Path | None,
-) -> None:
+) -> list[Scored]:
+    """Returns what the best model gives on the whole validation split."""
     provenance = {"config": with_absolute_paths(config), "split": data.record, "fingerprints": data.fingerprints}
     with noting_signals() as signals:
         checkpoints = RunCheckpoints(folder, provenance, config["checkpoint_minutes"], signals)
@@ -118,6 +138,7 @@ def _train(
             raise SharedError(f"{error} {kept}") from error
     if not checkpoints.best:  # validation never ran
         checkpoints.save_best(trainer, {})
-    complete = checkpoints.best and trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float)
-    scores = checkpoints.best if complete else score(load_model(folder / BEST), data, "val", config["trainer"])
-    on_first_rank(lambda: add_scores(folder / METRICS, scores))
+    if checkpoints.best_scored and trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float):
+        return checkpoints.best_scored
+    score(best := load_model(folder / BEST), data, "val", config["trainer"])
+    return best.scorer.scored

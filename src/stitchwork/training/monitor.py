@@ -56,6 +56,7 @@ class Monitor(StepWatcher):
         figures = {
             "train/loss": total,
             **{f"train/{task.name}/loss": mean for task, mean, count in tasks if count},
+            **{f"weight/{task.name}": task.weight for task in model.spec.tasks},
             **{f"lr/{group['name']}": group["lr"] for group in trainer.optimizers[0].param_groups},
             "speed/images_per_second": self.rows / (time.perf_counter() - self.since),
         }

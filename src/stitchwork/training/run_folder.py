@@ -15,14 +15,14 @@ from stitchwork.reports.console import say
 from stitchwork.training.config import Config
 
 FORMAT = 1
-BEST, LAST, METRICS, STATE = "best.ckpt", "last.ckpt", "metrics.json", "run.json"
+BEST, LAST, METRICS, REPORT, STATE = "best.ckpt", "last.ckpt", "metrics.json", "report.html", "run.json"
 
 MAY_CHANGE = (
     *("data.table", "data.folder", "data.root", "data.workers"),  # the data is compared by its content instead
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.plugins"),
     *("trainer.accumulate_grad_batches", "trainer.precision", "trainer.max_epochs", "trainer.default_root_dir"),
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.enable_progress_bar", "trainer.profiler"),
-    *("checkpoint_minutes", "wandb"),
+    *("checkpoint_minutes", "report", "wandb"),
 )
 """Settings that may differ when a run is continued."""
 

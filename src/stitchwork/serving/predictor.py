@@ -1,0 +1,116 @@
+"""A trained model, for use from Python."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.transforms.v2.functional import pil_to_tensor
+
+from stitchwork.errors import StitchworkError, require
+from stitchwork.models.base import full_precision
+from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.loading import model_from_checkpoint
+from stitchwork.registry import import_plugins
+
+Photo = str | Path | Image.Image | np.ndarray | Tensor
+
+RESERVED_COLUMNS = ("image", "error")
+
+
+class Predictor:
+    """`Predictor("runs/latest/best.ckpt").predict(["a.jpg", "b.jpg"])` gives the columns of the `predict` command."""
+
+    def __init__(self, ckpt_path: str | Path, device: str | torch.device = "cpu", plugins: Sequence[str] = ()) -> None:
+        import_plugins(plugins)
+        checkpoint = read_checkpoint(ckpt_path)
+        self.data_settings: dict[str, Any] = checkpoint[KEY]["config"]["data"]
+        self.model = model_from_checkpoint(checkpoint).eval().to(device, memory_format=torch.channels_last)
+        self.tasks, self.preprocessing = self.model.spec.tasks, self.model.spec.preprocessing
+
+    def predict(
+        self, photos: Photo | Iterable[Photo], probabilities: bool = False, flip: bool = False, batch_size: int = 32
+    ) -> pd.DataFrame:
+        """One row per photo, in order.
+
+        Args:
+            photos: One or several paths, PIL images, or RGB arrays of uint8 shaped (height, width, 3).
+            probabilities: Add a column for each class.
+            flip: Average over each photo and its mirror image.
+            batch_size: Photos at a time.
+        """
+        require(batch_size > 0, f"batch_size must be 1 or more, but is {batch_size}.")
+        if flip:
+            self.require_flip_invariance()
+        stacked = isinstance(photos, np.ndarray | Tensor) and (photos.ndim == 4 or photos.dtype == object)
+        waiting: Any = iter([photos] if isinstance(photos, Photo) and not stacked else photos)  # type: ignore[arg-type]
+        parts = []
+        while chunk := list(islice(waiting, batch_size)):
+            outputs = self.outputs(torch.stack([self._pixels(photo) for photo in chunk]), flip)
+            parts.append(pd.DataFrame(self.columns(outputs, probabilities)))
+        require(parts, "There are no photos to predict on.")
+        return pd.concat(parts, ignore_index=True)
+
+    __call__ = predict
+
+    def require_flip_invariance(self) -> None:
+        require(
+            (self.data_settings["augment"] or {}).get("horizontal_flip"),
+            "flip: this model was trained without `horizontal_flip`, so a mirror image may have other labels. "
+            "Predict without it.",
+        )
+
+    @torch.no_grad()
+    def outputs(self, images: Tensor, flip: bool = False) -> list[Tensor]:
+        """Each task's raw outputs on the CPU, from uint8 pixels shaped (rows, 3, height, width)."""
+        images = images.to(self.model.device)
+        with full_precision(self.model.device):
+            outputs = list(self.model(images).values())
+            if flip:
+                pairs = zip(self.tasks, outputs, self.model(images.flip(-1)).values(), strict=True)
+                outputs = [task.with_mirrored(own, mirrored) for task, own, mirrored in pairs]
+        return [own.cpu() for own in outputs]
+
+    def columns(self, outputs: Sequence[Tensor], probabilities: bool = False) -> dict[str, Any]:
+        """Predictions by heading. A heading that is taken, by a task's name above all, gets its task's in front."""
+        columns: dict[str, Any] = {}
+        for task, own in zip(self.tasks, outputs, strict=True):
+            taken = {*RESERVED_COLUMNS, *(other.name for other in self.tasks if other is not task)}
+            for part in (task.decode(own), task.probability_columns(own) if probabilities else {}):
+                for heading, values in part.items():
+                    name = f"{task.name}/{heading}" if heading in taken or heading in columns else heading
+                    columns[name] = values.numpy() if isinstance(values, Tensor) else values
+        return columns
+
+    def _pixels(self, photo: Photo) -> Tensor:
+        if isinstance(photo, str | Path):
+            return self.preprocessing.load(photo)
+        image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
+        if image.mode == "RGB":
+            return pil_to_tensor(self.preprocessing.fit(image))
+        # Through the reader of files, so that alpha, CMYK and 16 bits are treated just as in training.
+        with tempfile.TemporaryDirectory() as folder:
+            image.save(file := Path(folder, "photo.png" if image.has_transparency_data else "photo.tiff"))
+            return self.preprocessing.load(file)
+
+
+def _from_array(photo: np.ndarray | Tensor) -> Image.Image:
+    """Floats are refused: their scale, and any normalisation already applied, could only be guessed."""
+    array = photo.numpy(force=True) if isinstance(photo, Tensor) else np.asarray(photo)
+    if array.ndim == 3 and len(array) in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
+    if not array.size or not (grey or (array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8)):
+        raise StitchworkError(
+            f"Cannot read {array.dtype} of shape {array.shape} as a photo. "
+            "Give a path, a PIL image, or uint8 RGB from 0 to 255 shaped (height, width, 3)."
+        )
+    return Image.fromarray(array)
