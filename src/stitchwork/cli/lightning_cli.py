@@ -12,6 +12,7 @@ from stitchwork.cli.model_commands import MODEL_COMMANDS
 from stitchwork.errors import StitchworkError, require, suggest
 from stitchwork.training.config import to_plain
 from stitchwork.training.config_errors import explain
+from stitchwork.training.config_file import ConfigParser
 
 COMMANDS = DATA_COMMANDS | MODEL_COMMANDS
 DESCRIPTION = "Train one model that predicts several label columns from photos."
@@ -23,7 +24,12 @@ class StitchworkCLI(LightningCLI):
     def __init__(self, args: list[str] | None = None) -> None:
         self.args = sys.argv[1:] if args is None else args
         options = {"prog": "stitchwork", "description": DESCRIPTION}
-        super().__init__(seed_everything_default=False, load_from_checkpoint_support=False, parser_kwargs=options)
+        super().__init__(
+            seed_everything_default=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs=options,
+            parser_class=ConfigParser,
+        )
 
     def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
         return super().init_parser(**kwargs, exit_on_error=False, dump_header=None)

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import charset_normalizer
@@ -14,11 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from stitchwork.errors import StitchworkError, require
+from stitchwork.images.folders import is_photo_name
 from stitchwork.problems import notice
-from stitchwork.tasks.cells import SEPARATOR
+from stitchwork.tasks.cells import DECIMAL_COMMAS, GROUPED
 
 MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 2 * 10**9, 20_000_000, 20_000, 200_000_000
 MOST_SHEET_CELLS = 50_000_000  # a sheet is held whole, with its empty cells
@@ -46,15 +47,14 @@ def read_text(path: Path) -> pd.DataFrame:
     separator = _separator(islice(lines, 200))
     lines.seek(0)
     grid = _grid(path, _records(path, lines, separator))
-    grid.attrs[SEPARATOR] = separator
+    grid.attrs[DECIMAL_COMMAS] = {",": None, ";": "likely"}.get(separator, "possible")
     return grid
 
 
 def _as_utf8(path: Path) -> bytes:
-    # With no threshold, valid UTF-8 is accepted however odd its text.
-    match = charset_normalizer.from_path(
-        path, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False
-    ).best()
+    # No threshold, and our order rather than its ranking: valid UTF-8 is UTF-8, however odd its text.
+    matches = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None or (match.encoding == "cp1252" and match.chaos > MOST_CHAOS):
         raise StitchworkError(f"{path} is not a table in UTF-8, UTF-16 or Windows-1252 encoding. {SAVE_AS_UTF8}")
     if match.encoding == "cp1252" and (word := re.search(r"\w{0,20}[^\0-\x7f]+\w{0,20}", str(match))):
@@ -91,27 +91,38 @@ def _grid(path: Path, records: Iterator[list[str]]) -> pd.DataFrame:
     while chunk := list(islice(records, CHUNK)):
         rows, columns = rows + len(chunk), max(columns, *map(len, chunk))
         require_within_limits(path, rows=rows, columns=columns)
-        chunks.append(pd.DataFrame(chunk, dtype="str"))
+        chunks.append(pd.DataFrame(dict(enumerate(zip_longest(*chunk))), index=range(len(chunk)), dtype="str"))
     return pd.concat(chunks, ignore_index=True).astype("str")
 
 
 def read_sheet(path: Path) -> pd.DataFrame:
-    """Every row of a workbook's first visible sheet that is not empty."""
+    """Every row of the first visible sheet that names photos, or else of the longest."""
     if zipfile.is_zipfile(path):
         _require_small_workbook(path)
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         wanted = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
         names = [about.name for about in book.sheets_metadata if (about.typ, about.visible) == wanted]
-        sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height), None)
-    if sheet is None:
+        merges = path.suffix.lower() != ".ods"  # which the library cannot list
+        sheets = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=merges)).height]
+    if not sheets:
         return pd.DataFrame()
-    if len(names) > 1:
-        notice(f"{path} has {len(names)} sheets. Only {sheet.name!r} is read.")
+    sheet = next(filter(_names_photos, sheets), max(sheets, key=lambda sheet: sheet.height))
+    if len(sheets) > 1:
+        notice(f"{path} has {len(sheets)} sheets. Only {sheet.name!r} is read.")
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:  # a cell merged downwards labels all its rows
+    for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or []:  # each labels all of its rows
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
-    return _grid(path, ([_sheet_text(value) for value in row] for row in rows))
+    grid = _grid(path, ([_sheet_text(value) for value in row] for row in rows))
+    typed = pd.Series(list({value for row in rows for value in row if isinstance(value, str)}), dtype="str")
+    if typed.str.fullmatch(GROUPED["."]).any():  # 4.053 as text, not as a number, may be four thousand
+        grid.attrs[DECIMAL_COMMAS] = "likely"
+    return grid
+
+
+def _names_photos(sheet: CalamineSheet) -> bool:
+    top = sheet.to_python(nrows=50)
+    return sum(any(is_photo_name(str(value)) for value in row) for row in top) > len(top) / 2
 
 
 def _sheet_text(value: object) -> str:

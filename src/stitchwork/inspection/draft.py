@@ -15,9 +15,10 @@ from stitchwork.data.table import TABLE_SUFFIXES, find_column, read_table, requi
 from stitchwork.errors import StitchworkError, abridge, require
 from stitchwork.images.folders import HIDDEN, is_photo_name
 from stitchwork.images.read import read_image
-from stitchwork.inspection.photo_column import PhotoSource, find_photo_source
+from stitchwork.inspection.photo_column import ENOUGH, PhotoSource, find_photo_source
 from stitchwork.inspection.roles import find_group_columns, find_split_column
 from stitchwork.inspection.yaml_text import comment, flow, section, setting
+from stitchwork.problems import notice
 from stitchwork.tasks.cells import as_names
 from stitchwork.tasks.guessing import Guess, guess_classes, guess_tasks
 
@@ -52,8 +53,12 @@ def _tables_in(folder: Path) -> dict[str, Path]:
     ]
     tables = []
     for file in files:
-        with suppress(StitchworkError):
-            tables += [file] if find_photo_source(_read(file), folder) else []
+        try:
+            source = find_photo_source(_read(file), folder)
+            require(source and source.found >= ENOUGH, "It does not lead to the photos.")
+            tables.append(file)
+        except StitchworkError as error:
+            notice(f"{file.name} is not used. {error}")
     by_split = {split_index(table.stem): table for table in tables}
     if TRAIN in by_split and UNASSIGNED not in by_split and len(by_split) == len(tables) > 1:
         return {SPLIT_NAMES[split]: by_split[split] for split in sorted(by_split)}
@@ -93,11 +98,12 @@ def _table_settings(tables: dict[str, Path]) -> list[str]:
     place = {name: file.as_posix() for name, file in tables.items()}
     lines = [setting("table", place.get("") or place, "" if split or len(parts) > 1 else GENERATED)]
     lines += _photo_settings(source, paths)
-    if split or (len(parts) == 1 and find_column(table, "split")):
+    named_split = find_column(table, "split")
+    if split or (len(parts) == 1 and named_split):
         lines.append(setting("split", split, "" if split else "that column does not hold train, val and test"))
     # A column such as `species` in `{species}/{id}.jpg` is part of the path, and a label or a group too.
     ids = [column for column in source.columns if len(source.columns) == 1 or table[column].nunique() > len(table) / 2]
-    rest = table.drop(columns=[*ids, *filter(None, [split])])
+    rest = table.drop(columns=[*ids, *filter(None, [split, named_split])])
     group_lines, rest = _group_settings(rest, splits)
     return [*lines, *group_lines, _size(paths), *_label_settings(rest, splits <= TRAIN, path)]
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -23,12 +23,9 @@ ENOUGH = 0.5
 @dataclass(frozen=True)
 class PhotoSource:
     image: str  # as `data.image` takes it
+    columns: list[str]  # those that it uses
     found: float  # the share of sampled rows that lead to a file
     rival: str | None = None  # another that does as well
-
-    @property
-    def columns(self) -> list[str]:
-        return [field for field, _ in FIELD.findall(self.image)] or [self.image]
 
 
 def find_photo_source(table: pd.DataFrame, folder: Path) -> PhotoSource | None:
@@ -41,7 +38,9 @@ def find_photo_source(table: pd.DataFrame, folder: Path) -> PhotoSource | None:
             paths = locate(image_names(sample, image), folder)
             existing = paths[[Path(path).is_file() for path in paths.str[:1000]]]
             if existing.nunique() > len(existing) / 2:  # else it is a label, and 0.jpg and 1.jpg happen to exist
-                tried.append(PhotoSource(image, len(existing) / len(sample)))
+                columns = [image] if start is None else [field for field, _ in FIELD.findall(image)]
+                tried.append(PhotoSource(image, columns, len(existing) / len(sample)))
+        tried = [source for source in tried if source.found >= ENOUGH or not source.image.startswith("../")]
         tried.sort(key=_rank)
         if tried and tried[0].found >= ENOUGH and not mentions(tried[0].image, OTHER_PICTURE_WORDS):
             break
@@ -51,7 +50,7 @@ def find_photo_source(table: pd.DataFrame, folder: Path) -> PhotoSource | None:
     rivals = (
         other.image for other in tried[1:] if other.found >= best.found and not _same_files(best, other, sample, folder)
     )
-    return PhotoSource(best.image, best.found, next(rivals, None))
+    return replace(best, rival=next(rivals, None))
 
 
 def _rank(source: PhotoSource) -> tuple[object, ...]:
@@ -82,6 +81,7 @@ def _likely_patterns(table: pd.DataFrame, folder: Path, start: str) -> list[str]
     spans = [(path, *span) for path in islice(files, MOST_FILES) for span in _spans(path)]
     keys = pd.Index([path[first:last] for path, first, last in spans])
     votes: Counter[str] = Counter()
+    table = table.loc[:, ~table.columns.str.contains("[{}]")]  # which a pattern could not name
     for heading in table:
         cells = as_names(table[heading]).str.replace("\\", "/", regex=False)
         last_parts = {":name": cells.str.replace(".*/", "", regex=True)} if cells.str.contains("/").any() else {}

@@ -9,11 +9,12 @@ from stitchwork.errors import StitchworkError
 
 YES = ("1", "yes", "y", "true", "t")
 NO = ("0", "no", "n", "false", "f")
-SEPARATOR = "separator"  # the key, in the `attrs` of a text table and its columns, of what parts its cells
+DECIMAL_COMMAS = "decimal commas"
+"""In the `attrs` of a table and its columns: "likely" or "possible" where the file's form points to them."""
 
 SHOWN = 5
 MEND = "Correct it, empty the cell, or list it in `data.missing`."
-AMBIGUOUS = "could have decimals or thousands. Save the column with no thousands separator, or save the table as .xlsx."
+AMBIGUOUS = "could have decimals or thousands. Store the column as numbers in an .xlsx file, or drop the separator."
 
 SPACED = r"[+-]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?"  # 1 234,5
 GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d+)?" for mark, other in (",.", ".,")}
@@ -27,7 +28,7 @@ def as_names(column: pd.Series) -> pd.Series:
     """
     if not column.str.isascii().all():
         column = column.str.normalize("NFC")
-    if column.attrs.get(SEPARATOR, ",") != ",":
+    if column.attrs.get(DECIMAL_COMMAS):
         column = column.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
     return column.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
@@ -60,16 +61,17 @@ def parse_numbers(column: pd.Series) -> np.ndarray:
     decimal = {mark: text.str.fullmatch(pattern) for mark, pattern in DECIMAL.items()}
     # In 1,234 and 1.234 the mark could be either. Other cells, such as 1,5 or 1.234.567, show which is meant.
     unclear = {mark: grouped[mark] & decimal[mark] for mark in ",."}
-    shown = {
-        mark
-        for mark, other in (",.", ".,")
-        if ((decimal[mark] & ~unclear[mark]) | (grouped[other] & ~unclear[other])).any()
+    clear = {
+        mark: (decimal[mark] & ~unclear[mark]) | (grouped[other] & ~unclear[other]) for mark, other in (",.", ".,")
     }
-    semicolons = column.attrs.get(SEPARATOR) == ";"  # as Excel saves where the decimal mark is a comma
-    if len(shown) != 1:
-        reject(column, unclear["." if semicolons else ","].to_numpy(), lambda _: AMBIGUOUS)
-    for mark, groups_thousands in ((",", shown == {"."}), (".", shown == {","} and semicolons)):
-        text = text.mask(grouped[mark] & (~unclear[mark] | groups_thousands), text.str.replace(mark, ""))
+    shown = "".join(mark for mark in ",." if clear[mark].any())
+    expected = "," if column.attrs.get(DECIMAL_COMMAS) == "likely" else "."
+    for mark, other in (",.", ".,"):
+        # Any subset of the column must get the same numbers or a refusal, so one stray cell never changes the rest.
+        thousands = shown == other == expected
+        if not (thousands or shown == mark or (not shown and mark == expected)):
+            reject(column, unclear[mark].to_numpy(), lambda _: AMBIGUOUS)
+        text = text.mask(grouped[mark] & (~unclear[mark] | thousands), text.str.replace(mark, ""))
     return pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
 
 

@@ -19,6 +19,7 @@ from stitchwork.models import MultiTaskModel
 from stitchwork.registry import class_name
 from stitchwork.reports.wandb_run import WandbSettings
 from stitchwork.training.config_errors import explain
+from stitchwork.training.config_file import ConfigParser
 
 Config = dict[str, Any]
 
@@ -59,7 +60,7 @@ def add_run_arguments(parser: LightningArgumentParser) -> None:
 
 def load_config(*sources: str | Path | Config) -> Config:
     """Stack YAML files and dictionaries, later ones winning, then check them and fill in every default."""
-    parser = LightningArgumentParser(exit_on_error=False)
+    parser = ConfigParser(exit_on_error=False)
     parser.add_argument("--config", action="config")
     add_run_arguments(parser)
     stack = [json.dumps(source, default=str) if isinstance(source, dict) else str(source) for source in sources]

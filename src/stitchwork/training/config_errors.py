@@ -14,6 +14,7 @@ from stitchwork.registry import subclasses
 from stitchwork.tasks import Task
 
 BASES: dict[str, type[object]] = {"model": MultiTaskModel, "data.tasks": Task}
+NO_CLASS = r"(?:dot import path string|import path format|valid subclass of \w+\. Got value(?=: None)): (\S+)"
 TYPE_WORDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
 
 
@@ -33,9 +34,10 @@ def explain(complaint: str, parser: ArgumentParser) -> str:
         return _unknown_key(f"{group[1]}.{name}" if group else name, options)
     if unknown := re.search(r"unrecognized arguments: (?:--)?([^\s=]+)", complaint):
         return _unknown_key(unknown[1], options)
-    if (unknown := re.search(r"Expected a dot import path string: (\S+)", complaint)) and key in BASES:
+    if (unknown := re.search(NO_CLASS, complaint)) and key in BASES:
         choices = [name for name, cls in subclasses(BASES[key]).items() if not inspect.isabstract(cls)]
-        return f"{key}: there is no class {unknown[1]!r}. {suggest(unknown[1], choices)}"
+        trouble = "a class is missing" if unknown[1] == "None" else f"there is no class {unknown[1]!r}"
+        return f"{key}: {trouble}. {suggest(unknown[1], choices)}"
     if key == "config" and (
         path := re.search(r"Unable to load config '([^'{]+)'|File does not exist: '([^']+)'", complaint)
     ):
