@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
 from tests.helpers import ACCELERATOR, REPOSITORY, read_cells, read_metrics, run_program
 
 QUICK = ("--model.init_args.pretrained=false", "--data.size=64", "--trainer.max_steps=2", "--data.batch_size=8")
