@@ -24,7 +24,7 @@ def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that holds bracol, bracol_symptoms and houses")
     parser.add_argument("--jobs", type=int, default=1, help="trainings at a time")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     return parser.parse_args()
 
 
@@ -59,7 +59,7 @@ def _quietly(job: tuple[Callable[..., Config], Config, bool]) -> Config:
     if crowded:
         torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as root, contextlib.redirect_stdout(io.StringIO()):
-        shared = {"trainer": {"default_root_dir": root, "devices": 1}, "wandb": {"mode": "disabled"}}
+        shared = {"trainer": {"default_root_dir": root, "devices": 1}, "wandb": {"mode": "disabled"}, "report": False}
         started = time.perf_counter()
         result = function(own, shared, {"data": {"workers": 0}} if crowded else {})
         return {**result, "seconds": time.perf_counter() - started}
