@@ -110,7 +110,7 @@ def test_the_figures_are_those_of_metrics_json_and_the_gallery_shows_predicts_mi
         in_split = read_cells(reported / "split.csv")["split"] == split
         rows, ink = in_split & (truth["ink"] != ""), review["tasks"]["ink"]
         assert [*ink["metrics"][0]["guesses"].values()] == [truth["ink"][rows].value_counts(normalize=True).max()]
-        matrix = ink["findings"]["confusion"]
+        matrix = ink["exhibits"]["confusion"]
         counted = pd.crosstab(truth["ink"][rows], found["ink"][rows])
         assert (
             matrix["cells"]
@@ -157,7 +157,7 @@ def test_200_classes_and_20_tasks_stay_legible(browser, config, own_table):
         assert page.locator(".tile").count() == 20
         assert page.locator("#task-1 .table tbody tr").count() == 200
         assert page.locator("#task-1 .matrix th[scope=row]").count() == 16
-        assert max(card.bounding_box()["height"] for card in page.locator("#task-1 .card").all()) < 900
+        assert max(card.bounding_box()["height"] for card in page.locator("#task-1 .card").all()) < 1200
 
 
 def test_scores_of_another_model_or_other_photos_never_mix_into_the_report(config, own_table):

@@ -25,7 +25,7 @@ def test_the_documented_example_gives_predicts_labels_from_a_moved_file(cli, bes
     photos = [scenes.parent / name for name in read_cells(scenes)["image"][:40]]
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.open(photos[0]).resize((640, 400)).save("large.jpg", exif=exif)
+    Image.open(photos[0]).resize((640, 420)).save("large.jpg", exif=exif)
     photos.append(tmp_path / "large.jpg")
     example = re.search(r"```python\n(# python label.py.*?)```", (REPOSITORY / "docs/shipping.md").read_text(), re.S)[1]
     script = f"{example}\nassert not {{'torch', 'stitchwork'}} & set(sys.modules)"

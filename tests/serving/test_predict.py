@@ -1,5 +1,6 @@
 """The `predict` command and the Python predictor."""
 
+import json
 import shutil
 
 import numpy as np
@@ -145,6 +146,18 @@ def test_paths_images_and_arrays_give_the_same_answer(best, scenes):
         pd.testing.assert_frame_equal(predictor(one), expected[:1], atol=1e-4)
     hidden, white = Image.new("RGBA", (40, 40), (255, 0, 0, 0)), np.full((40, 40), 255, np.uint8)
     pd.testing.assert_frame_equal(predictor(hidden), predictor(white))
+    ramp = np.arange(40 * 40).reshape(40, 40).astype(np.uint16)
+    Image.fromarray(ramp).save("deep.png")
+    pd.testing.assert_frame_equal(predictor(ramp), predictor("deep.png"))
     for bad in (arrays[0] / 255, arrays[0, 0, 0], [], "missing.png"):
         with pytest.raises(stitchwork.StitchworkError):
             predictor.predict(bad)
+
+
+def test_a_run_that_is_stopped_while_finishing_ends_with_the_same_calibration(calibrated_run, tmp_path):
+    run = shutil.copytree(calibrated_run, tmp_path / "runs/run")
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"finished": False}))
+    assert stitchwork.fit(run / "config.yaml", {"trainer": {"default_root_dir": str(run.parent)}}) == run
+    first, second = (stitchwork.load_model(own / "best.ckpt").spec.to_plain() for own in (calibrated_run, run))
+    assert first == second and first["tasks"]["coins"]["init_args"]["temperature"] > 1
+    assert read_metrics(run) == pytest.approx(read_metrics(calibrated_run))

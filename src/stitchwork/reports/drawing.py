@@ -1,4 +1,4 @@
-"""Findings as HTML with inline SVG. The templates escape all text, so users' labels stay text."""
+"""Exhibits as HTML with inline SVG. The templates escape all text, so users' labels stay text."""
 
 from dataclasses import dataclass
 from functools import cache

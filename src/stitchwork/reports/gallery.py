@@ -45,7 +45,7 @@ class Gallery:
             return []
         rows, outputs, targets = (column[chosen] for column in scored)
         images = torch.stack([self._load(row) for row in rows.tolist()])
-        heat = grad_cam(self.model, images, lambda found: task.evidence(found[task.name], targets))
+        heat = grad_cam(self.model, images, lambda found: task.evidence(found[task.name], targets.float()))
         heats = [None] * len(rows) if heat is None else map(_thumbnail, map(_overlay, images, heat))
         return [
             Mistake(self.names[row], [(task.name, *caption)], _thumbnail(image), own)

@@ -10,7 +10,7 @@ from stitchwork.models import MultiTaskModel
 from stitchwork.reports.drawing import render
 from stitchwork.reports.history import read_history
 from stitchwork.reports.review import Review
-from stitchwork.reports.run_findings import Curves, sharing_by_depth
+from stitchwork.reports.run_exhibits import Curves, sharing_by_depth
 
 SPLIT_TITLES = {"test": "Test", "val": "Validation"}  # the first that has been scored leads
 RANGE_TEST_PLOT = "lr_find.png"

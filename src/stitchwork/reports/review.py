@@ -36,7 +36,7 @@ def review_split(
             tasks[task.name] = {
                 "count": len(rows),
                 "metrics": _metrics(task, scored, rows.numpy() if groups is None else groups[rows.numpy()]),
-                "findings": {key: asdict(own) for key, own in task.findings(outputs, targets).items()},
+                "exhibits": {key: asdict(own) for key, own in task.exhibits(outputs, targets).items()},
                 "mistakes": [asdict(own) for own in gallery.worst(task, scored)] if photos else [],
             }
     return {

@@ -7,23 +7,23 @@ from stitchwork.models import MultiTaskModel
 from stitchwork.reports.drawing import render
 from stitchwork.reports.gallery import open_thumbnail
 from stitchwork.reports.review import Review
-from stitchwork.reports.run_findings import sharing_by_depth
+from stitchwork.reports.run_exhibits import sharing_by_depth
 
 SHARING_KEY = "stitch/by_depth"
 RANGE_TEST_KEY = "lr/range_test"
 SUSPECTS_KEY = "val/likely_label_errors"
 
 
-def finding_key(task: str, finding: str) -> str:
-    return f"val/{task}/{finding}"
+def exhibit_key(task: str, exhibit: str) -> str:
+    return f"val/{task}/{exhibit}"
 
 
 def log_review(run: Any, model: MultiTaskModel, review: Review, photos: bool) -> None:
     """Photos and their names leave the machine only if `photos` is set."""
     import wandb
 
-    def page(findings: list[Any]) -> Any:
-        return wandb.Html(render("page.html", findings=findings), inject=False, data_is_not_path=True)
+    def page(exhibits: list[Any]) -> Any:
+        return wandb.Html(render("page.html", exhibits=exhibits), inject=False, data_is_not_path=True)
 
     def gallery(mistakes: list[dict[str, Any]]) -> Any:
         rows = [
@@ -35,12 +35,12 @@ def log_review(run: Any, model: MultiTaskModel, review: Review, photos: bool) ->
 
     media = {}
     for task, own in review["tasks"].items():
-        for key, finding in own["findings"].items():
-            is_table = finding["kind"] == "table"
-            shown = wandb.Table(finding["columns"], finding["rows"]) if is_table else page([finding])
-            media[finding_key(task, key)] = shown
+        for key, exhibit in own["exhibits"].items():
+            is_table = exhibit["kind"] == "table"
+            shown = wandb.Table(exhibit["columns"], exhibit["rows"]) if is_table else page([exhibit])
+            media[exhibit_key(task, key)] = shown
         if photos:
-            media[finding_key(task, "mistakes")] = gallery(own["mistakes"])
+            media[exhibit_key(task, "mistakes")] = gallery(own["mistakes"])
     if photos:
         media[SUSPECTS_KEY] = gallery(review["suspects"])
     if sharing := sharing_by_depth(model):

@@ -7,10 +7,10 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from stitchwork.reports.wandb_review import RANGE_TEST_KEY, SHARING_KEY, SUSPECTS_KEY, finding_key
+from stitchwork.reports.wandb_review import RANGE_TEST_KEY, SHARING_KEY, SUSPECTS_KEY, exhibit_key
 from stitchwork.reports.wandb_run import CONNECT_SECONDS, STEP_KEY, WandbSettings
 from stitchwork.tasks import Task
-from stitchwork.tasks.findings import Table
+from stitchwork.tasks.exhibits import Table
 
 VIEW_ID = "stitchwork"
 OVERVIEW, TRAINING, SHARING, TASK = "Overview", "Training", "Sharing", "Task: "
@@ -38,8 +38,8 @@ def workspace_sections(tasks: Sequence[Task], learns_sharing: bool, range_test: 
         sections[TASK + task.name] = [
             lines("Loss", f"train/{task.name}/loss", f"val/{task.name}/loss"),
             *(lines(metric, f"val/{task.name}/{metric}") for metric in task.headline or ["score"]),
-            *((table if kind is Table else media)(finding_key(task.name, key)) for key, kind in task.shows.items()),
-            *([table(finding_key(task.name, "mistakes"))] if photos else []),
+            *((table if kind is Table else media)(exhibit_key(task.name, key)) for key, kind in task.shows.items()),
+            *([table(exhibit_key(task.name, "mistakes"))] if photos else []),
         ]
     sections[TRAINING] = [
         lines("Loss weights", *(f"weight/{task.name}" for task in tasks)),

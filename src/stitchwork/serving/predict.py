@@ -96,7 +96,8 @@ class _AnyPhotos(Photos):
         errors: list[str | None] = [None] * len(rows)
         for place, row in enumerate(rows):
             try:
-                images[place] = self.preprocessing.load(self.paths[row].as_py())
+                require(path := self.paths[row].as_py(), "No image is named.")
+                images[place] = self.preprocessing.load(path)
             except StitchworkError as error:
                 errors[place] = str(error)
         return _Loaded(images, rows, errors)

@@ -1,6 +1,5 @@
 """A trained model, for use from Python."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,8 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from stitchwork.errors import StitchworkError, require
+from stitchwork.images.colour import to_srgb
+from stitchwork.images.deep import deep_values, extremes, range_holding, to_8_bits
 from stitchwork.models.base import full_precision
 from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.loading import model_from_checkpoint
@@ -92,12 +93,9 @@ class Predictor:
         if isinstance(photo, str | Path):
             return self.preprocessing.load(photo)
         image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
-        if image.mode == "RGB":
-            return pil_to_tensor(self.preprocessing.fit(image))
-        # Through the reader of files, so that alpha, CMYK and 16 bits are treated just as in training.
-        with tempfile.TemporaryDirectory() as folder:
-            image.save(file := Path(folder, "photo.png" if image.has_transparency_data else "photo.tiff"))
-            return self.preprocessing.load(file)
+        if (values := deep_values(image, "", deep_colour=False)) is not None:
+            image = to_8_bits(image, values, self.preprocessing.value_range or range_holding(*extremes(values)))
+        return pil_to_tensor(self.preprocessing.fit(to_srgb(image)))
 
 
 def _from_array(photo: np.ndarray | Tensor) -> Image.Image:

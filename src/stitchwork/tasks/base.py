@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stitchwork.errors import require
 from stitchwork.registry import class_name
-from stitchwork.tasks.findings import Finding
+from stitchwork.tasks.exhibits import Exhibit
 
 Rescore = Callable[[np.ndarray], float]
 """A metric over the rows at the given positions, which may repeat."""
@@ -31,8 +31,8 @@ class Task(ABC):
     headline: ClassVar[tuple[str, ...]] = ()
     """The metrics that a run's closing table shows."""
 
-    shows: ClassVar[dict[str, type[Finding]]] = {}
-    """What `findings` returns, so that a dashboard can be laid out before any run."""
+    shows: ClassVar[dict[str, type[Exhibit]]] = {}
+    """What `exhibits` returns, so that a dashboard can be laid out before any run."""
 
     name: str
 
@@ -124,7 +124,7 @@ class Task(ABC):
         """One row of outputs for each guess that ignores the photo, by what it guesses."""
         return {}
 
-    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+    def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
         """Tables and plots of a split's labelled rows, under the keys of `shows`."""
         return {}
 
@@ -136,7 +136,7 @@ class Task(ABC):
     def captions(self, outputs: Tensor, targets: Tensor) -> list[tuple[str, str]]:
         """Each row's true and predicted label, as text."""
         predicted = next(iter(self.decode(outputs).values()))
-        truths = [np.array2string(own, precision=3, threshold=8) for own in targets.numpy()]
+        truths = [f"{np.array2string(own, precision=3, threshold=8)} (encoded)" for own in targets.numpy()]
         return list(zip(truths, map(str, np.asarray(predicted)), strict=True))
 
     def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:

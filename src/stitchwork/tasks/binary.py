@@ -13,7 +13,7 @@ from stitchwork.errors import abridge, require
 from stitchwork.tasks.calibration import fit_threshold
 from stitchwork.tasks.cells import NO, YES, as_names, sorted_names
 from stitchwork.tasks.classification import CERTAIN, check_thresholds
-from stitchwork.tasks.findings import Table
+from stitchwork.tasks.exhibits import Table
 from stitchwork.tasks.multiclass import Multiclass
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from stitchwork.tasks.findings import Chart, Series
+from stitchwork.tasks.exhibits import Chart, Series
 
 FEWEST_ROWS = 50
 TEMPERATURES = (0.25, 8.0)

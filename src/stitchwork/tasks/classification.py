@@ -12,7 +12,7 @@ from stitchwork.errors import require, suggest
 from stitchwork.tasks.base import Task
 from stitchwork.tasks.calibration import reliability_chart
 from stitchwork.tasks.cells import reject
-from stitchwork.tasks.findings import Chart, Table
+from stitchwork.tasks.exhibits import Chart, Table
 
 Name = str | int | float
 

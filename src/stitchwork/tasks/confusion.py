@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from stitchwork.tasks.classification import MOST_CLASSES_AT_A_GLANCE
-from stitchwork.tasks.findings import Matrix
+from stitchwork.tasks.exhibits import Matrix
 
 
 def confusion_matrix(classes: Sequence[str], predicted: Tensor, truth: Tensor) -> Matrix:

@@ -14,13 +14,13 @@ from stitchwork.tasks.calibration import calibration_error, fit_temperature
 from stitchwork.tasks.cells import as_names, names_from_config, sorted_names
 from stitchwork.tasks.classification import CERTAIN, Classification, Name, class_indices, macro_f1, per_class_figures
 from stitchwork.tasks.confusion import confusion_matrix
-from stitchwork.tasks.findings import Chart, Finding, Matrix, Table
+from stitchwork.tasks.exhibits import Chart, Exhibit, Matrix, Table
 
 
 class Multiclass(Classification):
     """Each photo has one of several classes."""
 
-    shows: ClassVar[dict[str, type[Finding]]] = {"classes": Table, "confusion": Matrix, "calibration": Chart}
+    shows: ClassVar[dict[str, type[Exhibit]]] = {"classes": Table, "confusion": Matrix, "calibration": Chart}
 
     def __init__(self, classes: list[Name] | None = None, **kwargs: Any) -> None:
         """
@@ -129,7 +129,7 @@ class Multiclass(Classification):
         commonest = int(targets.long().bincount().argmax())
         return {f"“{self.classes[commonest]}”": self.certain_of(commonest)}
 
-    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+    def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
         return {
             "classes": self.class_table(self.metrics(outputs, targets)),
             "confusion": confusion_matrix(self.classes, self.choose(self.exported(outputs)), targets.long()),
@@ -146,7 +146,7 @@ class Multiclass(Classification):
         return [(self.classes[truth], f"{predicted} ({confidence:.0%})") for truth, predicted, confidence in rows]
 
     def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The predicted class's logit over the true one's."""
+        """How far the predicted class's logit stands above the mean of all."""
         logits = self.log_probabilities(outputs)
         predicted = self.choose(self.exported(outputs))
-        return (logits.gather(1, predicted[:, None]) - logits.gather(1, targets.long()[:, None]))[:, 0]
+        return logits.gather(1, predicted[:, None])[:, 0] - logits.mean(dim=1)

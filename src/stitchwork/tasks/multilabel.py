@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 from torchmetrics.functional import classification as scoring
@@ -23,7 +24,7 @@ from stitchwork.tasks.classification import (
     macro_f1,
     per_class_figures,
 )
-from stitchwork.tasks.findings import Chart, Finding, Table
+from stitchwork.tasks.exhibits import Chart, Exhibit, Table
 
 IGNORED = -1
 
@@ -32,7 +33,7 @@ class Multilabel(Classification):
     """Each photo has any number of labels, given as one yes/no column each or as one cell such as `rust;miner`."""
 
     headline = ("accuracy", "f1", "exact_match")
-    shows: ClassVar[dict[str, type[Finding]]] = {"classes": Table, "confusion": Table, "calibration": Chart}
+    shows: ClassVar[dict[str, type[Exhibit]]] = {"classes": Table, "confusion": Table, "calibration": Chart}
 
     def __init__(
         self,
@@ -190,18 +191,18 @@ class Multilabel(Classification):
     def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
         probabilities, known, positive = self.exported(outputs), ~targets.isnan(), targets == 1
         guessed = self.choose(probabilities) & known
-        tallies = torch.stack([guessed & positive, guessed, positive], dim=1).numpy()
+        tallies = csr_array(torch.cat([guessed & positive, guessed, positive], dim=1).T.numpy())
         wrong, filled = self._wrong(probabilities, targets).sum(dim=1).numpy(), known.sum(dim=1).numpy()
         return {
             "accuracy": lambda rows: 1 - wrong[rows].sum() / filled[rows].sum(),
-            "f1": lambda rows: macro_f1(*tallies[rows].sum(axis=0)),
+            "f1": lambda rows: macro_f1(*np.split(tallies @ np.bincount(rows, minlength=len(targets)), 3)),
         }
 
     def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
         usual = targets.nanmean(dim=0) > 0.5
         return {f"“{self._joined(usual[None])[0]}”": torch.where(usual, CERTAIN, -CERTAIN)}
 
-    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+    def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
         predicted = self.choose(self.exported(outputs))
         counts = [((predicted == guess) & (targets == truth)).sum(dim=0) for guess in (1, 0) for truth in (1, 0)]
         rows = [list(row) for row in zip(self.classes, *(own.tolist() for own in counts), strict=True)]

@@ -11,7 +11,7 @@ from torchmetrics.functional import mean_absolute_error, mean_squared_error
 from stitchwork.errors import require
 from stitchwork.tasks.base import Rescore, Task
 from stitchwork.tasks.cells import as_numbers
-from stitchwork.tasks.findings import Chart, Finding, Series
+from stitchwork.tasks.exhibits import Chart, Exhibit, Series
 
 LOSSES: dict[str, Any] = {"huber": functional.smooth_l1_loss, "mse": functional.mse_loss, "mae": functional.l1_loss}
 STRATA_EDGES = np.linspace(-2, 2, 9)  # in standard deviations
@@ -22,7 +22,7 @@ class Regression(Task):
     """Each photo has a number. It is standardised for training, and scored and predicted in its own units."""
 
     headline = ("mae", "median_mae", "rmse", "r2")
-    shows: ClassVar[dict[str, type[Finding]]] = {"predicted_against_true": Chart}
+    shows: ClassVar[dict[str, type[Exhibit]]] = {"predicted_against_true": Chart}
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Regression(Task):
             "the median": targets.new_tensor([self.median - self.mean]) / self.std,
         }
 
-    def findings(self, outputs: Tensor, targets: Tensor) -> dict[str, Finding]:
+    def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
         shown = np.random.default_rng(0).permutation(len(targets))[:MOST_POINTS]
         truth, predicted = (self._in_own_units(own[shown]).tolist() for own in (targets, outputs[:, 0]))
         note = f"A random {len(shown):,} of {len(targets):,} rows." if len(shown) < len(targets) else ""

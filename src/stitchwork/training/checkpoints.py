@@ -15,7 +15,7 @@ from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.scoring import Scored
 from stitchwork.ranks import on_first_rank
 from stitchwork.training.checkpoint_io import FOR_USE
-from stitchwork.training.run_folder import BEST, LAST, METRICS, add_scores
+from stitchwork.training.run_folder import BEST, LAST, METRICS, REPORT, add_scores
 
 
 class RunCheckpoints(Checkpoint):
@@ -53,7 +53,8 @@ class RunCheckpoints(Checkpoint):
     def save_best(self, trainer: L.Trainer, scores: dict[str, float]) -> None:
         self.best = scores
         if trainer.is_global_zero:
-            (self.folder / METRICS).unlink(missing_ok=True)  # it may hold test scores of the previous best
+            for name in (METRICS, REPORT):  # they are about the previous best, and may hold its test scores
+                (self.folder / name).unlink(missing_ok=True)
         self._save(trainer, BEST, FOR_USE)
         on_first_rank(lambda: add_scores(self.folder / METRICS, scores))
 

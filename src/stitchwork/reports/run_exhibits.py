@@ -5,7 +5,7 @@ import pandas as pd
 
 from stitchwork.models import MultiTaskModel
 from stitchwork.tasks import Task
-from stitchwork.tasks.findings import Chart, Matrix, Series
+from stitchwork.tasks.exhibits import Chart, Matrix, Series
 
 MOST_POINTS = 200
 
@@ -38,7 +38,7 @@ class Curves:
             if len(points):
                 x, y = points.groupby(points.index * MOST_POINTS // len(points)).mean().to_numpy().T.tolist()
                 series.append(Series(name, x, y))
-        return [Chart(title, "step", y_title, series)] if series else []
+        return [Chart(title, "step", y_title, series, span=(0,))] if series else []
 
 
 def sharing_by_depth(model: MultiTaskModel) -> list[Matrix]:

@@ -42,8 +42,8 @@ class Chart:
     series: list[Series]
     diagonal: bool = False  # both axes get one scale, and the line where they agree
     note: str = ""
-    span: tuple[float, ...] = ()  # values that both axes cover, whatever the points
+    span: tuple[float, ...] = ()  # values that the x axis covers, whatever the points
     kind: str = field(default="chart", init=False)
 
 
-Finding = Table | Matrix | Chart
+Exhibit = Table | Matrix | Chart
