@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lightning.pytorch.utilities import rank_zero_only
+
 from stitchwork.errors import StitchworkError
 
 
@@ -30,6 +32,7 @@ class Problems:
             raise StitchworkError(self.messages[0])
 
 
+@rank_zero_only
 def notice(message: str) -> None:
     """On standard error, so that it stays out of a config that `init` prints."""
     print(f"Note: {message}", file=sys.stderr)

@@ -21,13 +21,18 @@ def test_a_resaved_photo_joins_its_original_and_no_other(seed, quality, scale, b
     photos = [scene(seed + offset, (192, 128)) for offset in range(6)]
     changed = ImageEnhance.Brightness(photos[0]).enhance(brightness).resize((int(192 * scale), int(128 * scale)))
     changed.save(file := io.BytesIO(), "JPEG", quality=quality)
-    assert sets_of([*photos, Image.open(file)]).tolist() == [0, 1, 2, 3, 4, 5, 0]
+    sets = sets_of([*photos, Image.open(file)])
+    assert sets[0] == sets[-1] and len(set(sets)) == len(photos)
 
 
 def test_flat_photos_and_the_demo_scenes_stay_apart(table):
-    flat = [Image.new("RGB", (32, 32), (level,) * 3) for level in range(100, 104)]
+    flat = [Image.new("RGB", (32, 32), (level,) * 3) for level in (100, 100, 101, 102)]
     scenes = [read_image(path) for path in table.parent.rglob("*.png")]
     assert len(set(sets_of(flat + scenes))) == len(flat + scenes)
+
+
+def test_equal_pictures_are_one_set_however_many():
+    assert len(set(sets_of([scene(1)] * 50))) == 1
 
 
 def test_a_slow_drift_does_not_become_one_set():

@@ -86,6 +86,12 @@ def test_generated_splits_keep_copies_together():
         assert len(cases(checked, "Near")) == 20 and not cases(checked, "Photos with a copy")
 
 
+def test_a_generated_split_trains_on_every_label_of_a_delimited_cell():
+    write_table(tags=["a", "a;b"] * 16 + [f"pair{index // 2};with{index % 4}" for index in range(8)])
+    for seed in range(8):
+        assert stitchwork.check(config_for({"tags": "Multilabel"}, split_seed=seed)).classes["tags"]["train"].min() > 0
+
+
 def test_rows_are_dropped_on_request_and_listed(cli):
     write_table(kind=["a", "b"], split=SPLITS)
     plant_copy(2, 30)

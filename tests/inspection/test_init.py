@@ -104,10 +104,15 @@ def test_what_would_stop_training_is_settled_in_the_draft():
         patient=[index // 4 for index in range(40)],
         kind=["a", "b"] * 19 + ["b", "c"],
         weight=["1.5", "NA", "2", "7.25"],
+        tags=["x;y", "x"] * 19 + ["none", "z"],
         split=["train", "train", "val", "val", "val"],
     )
     data, text = drafted()
-    assert data["tasks"] == {"kind": task("Multiclass", classes=["a", "b", "c"]), "weight": "Regression"}
+    assert data["tasks"] == {
+        "kind": task("Multiclass", classes=["a", "b", "c"]),
+        "weight": "Regression",
+        "tags": task("Multilabel", classes=["x", "y", "z"]),
+    }
     assert data["missing"] == ["NA"] and "# group: patient  # 10 of them cross the given split" in text
 
 

@@ -23,6 +23,7 @@ def assign_splits(
     survey: Survey,
     group: str | None,
     strata: Sequence[np.ndarray],
+    labels: Sequence[pd.Series],
     val_share: float,
     test_share: float,
     seed: int,
@@ -35,8 +36,9 @@ def assign_splits(
     """
     contents, keys = survey.contents, [pd.Series(survey.copies)]
     if group:
-        keys.append(as_names(select_columns(rows.cells, [group], "data.group").iloc[:, 0]))
-        _refuse_split_groups(keys[-1], rows.splits)
+        names = as_names(select_columns(rows.cells, [group], "data.group").iloc[:, 0])
+        _refuse_split_groups(names, rows.splits)
+        keys.append(names.str.lower())  # `P7` and `p7` are probably one patient, and joining two does no harm
     given = (rows.splits != UNASSIGNED).all()
     require(not given or TRAIN in rows.splits, "No row is in the training split. Mark some as `train`.")
     if given and VAL in rows.splits:
@@ -44,6 +46,8 @@ def assign_splits(
     free = rows.splits != TEST
     groups = link_rows([key[free] for key in keys])
     splits = generate_splits(groups, [own[free] for own in strata], val_share, 0 if given else test_share, seed)
+    for names in labels:
+        _train_on_every_class(names[free[names.index]], np.cumsum(free) - 1, groups, splits)
     if known:
         # A group that has gained photos follows its old ones; training wins if two old groups have been joined.
         earlier = pd.Series(recorded_splits(known, contents[free])).replace(UNASSIGNED, np.nan)
@@ -58,15 +62,26 @@ def assign_splits(
     return {"photos": torch.from_numpy(contents[free]), "splits": torch.from_numpy(splits.astype(np.int8))}
 
 
+def _train_on_every_class(names: pd.Series, places: np.ndarray, groups: np.ndarray, splits: np.ndarray) -> None:
+    """Strata do this for rows with one class. A row with several may hold the only example of more than one."""
+    holders = places[names.index]
+    untrained = ~names.isin(names[splits[holders] == TRAIN].unique()).to_numpy() & ~names.duplicated().to_numpy()
+    splits[np.isin(groups, groups[holders[untrained]])] = TRAIN
+
+
 def recorded_splits(record: SplitRecord, contents: np.ndarray) -> np.ndarray:
     """The split that each photo had, or UNASSIGNED for a new one."""
     splits = pd.Series(record["splits"].numpy(), index=record["photos"].numpy()).groupby(level=0).min()
     return splits.reindex(contents, fill_value=UNASSIGNED).to_numpy(dtype=int)
 
 
+def groups_across_splits(groups: pd.Series, splits: np.ndarray) -> list[str]:
+    spread = pd.Series(splits, groups.index).groupby(groups.array, sort=False).nunique().drop("", errors="ignore")
+    return spread.index[spread > 1].tolist()
+
+
 def _refuse_split_groups(groups: pd.Series, splits: np.ndarray) -> None:
-    spread = pd.Series(splits).groupby(groups.to_numpy()).nunique().drop("", errors="ignore")
-    leaking = [repr(name) for name in spread.index[spread > 1]]
+    leaking = [repr(name) for name in groups_across_splits(groups, splits)]
     require(
         not leaking,
         f"data.group: these values of {groups.name!r} are in more than one split: {abridge(leaking, ', ')}. "

@@ -138,10 +138,11 @@ class ImageData(L.LightningDataModule):
 
     def _read(self, split_is_optional: bool, problems: Problems) -> Rows:
         columns = [column for task in self.tasks for column in task.source_columns()]
+        columns += filter(None, [self.group])
         if self.folder:
             rows = rows_from_class_folders(Path(self.folder), columns)
         elif isinstance(self.table, dict):
-            rows = rows_from_tables(self.table, self.image, self.root, [*columns, *filter(None, [self.group])])
+            rows = rows_from_tables(self.table, self.image, self.root, columns)
         else:
             rows = rows_from_table(Path(str(self.table)), self.image, self.root)
             optional = split_is_optional or self.split == "split"
@@ -173,10 +174,8 @@ class ImageData(L.LightningDataModule):
                 with about_task(task.name):
                     strata[task.name], labels[task.name] = task.strata(cells), class_labels(task, cells)
         with problems.noting():
-            shares = (self.val_share, self.test_share)
-            self.record = assign_splits(
-                rows, survey, self.group, list(strata.values()), *shares, self.split_seed, known
-            )
+            classes, shares = (list(strata.values()), list(labels.values())), (self.val_share, self.test_share)
+            self.record = assign_splits(rows, survey, self.group, *classes, *shares, self.split_seed, known)
         training = rows.splits <= TRAIN  # all of them, if the split has failed
         balanced = [strata[name][training] for name in self.oversample if name in strata]
         self.draws = expected_draws(balanced, training.sum(), self.oversample_strength)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from stitchwork.data.photo_paths import image_names, locate
+from stitchwork.data.photo_paths import ANY_SUFFIX, image_names, locate
 from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
 from stitchwork.data.table import find_column, read_table, require_path, select_columns
 from stitchwork.errors import abridge, require, suggest
@@ -47,7 +47,10 @@ def rows_from_table(path: Path, image: str, root: str | None) -> Rows:
     if root:
         require_path(Path(root), "data.root")
     images = image_names(table, image)
-    return Rows(table, images, locate(images, Path(root) if root else path.parent), np.full(len(table), UNASSIGNED))
+    paths = locate(images, Path(root) if root else path.parent)
+    if image.endswith(ANY_SUFFIX):  # name the file that was found
+        images = images.str.removesuffix(ANY_SUFFIX) + paths.str.replace(r".*\.", ".", regex=True)
+    return Rows(table, images, paths, np.full(len(table), UNASSIGNED))
 
 
 def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Finding photos that are copies of one another, though resized, recompressed or brightened."""
 
+import hashlib
+
 import numpy as np
 from PIL import Image
 from scipy.fft import dctn
@@ -29,8 +31,11 @@ def find_copies(thumbnails: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     Each is compared only with its nearest neighbours in a k-d tree. Where more than MOST_COPIES would be joined,
     they are a kind of scene rather than one photo, and only those that pass a stricter test stay joined.
     """
-    count = len(chosen)
-    pairs, differences = _close_pairs(thumbnails, chosen)
+    # Equal thumbnails are searched once: a tree cannot part them, so they would all be compared with each other.
+    keys = np.concatenate([_keys(thumbnails[part], part) for part in _chunks(chosen)])
+    _, distinct, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    count = len(distinct)
+    pairs, differences = _close_pairs(thumbnails, chosen[distinct])
     copies, undecided = np.arange(count), np.ones(count, dtype=bool)
     for tolerance in (1, 1 / 2, 1 / 4):
         ends = pairs[differences <= tolerance].T
@@ -39,18 +44,26 @@ def find_copies(thumbnails: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         settled = undecided & (sizes[sets] <= MOST_COPIES)
         copies[settled] = firsts[sets[settled]]
         undecided &= ~settled
-    return copies
+    return distinct[copies[inverse]]
+
+
+def _chunks(positions: np.ndarray) -> list[np.ndarray]:
+    return [positions[start : start + CHUNK] for start in range(0, len(positions), CHUNK)]
+
+
+def _keys(thumbnails: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """A hash of each thumbnail, or of its position if it is too flat to tell a copy by."""
+    hashes = [int.from_bytes(hashlib.blake2b(own, digest_size=8).digest(), signed=True) for own in thumbnails]
+    return np.where(_shapes(thumbnails).any(axis=1), hashes, positions)
 
 
 def _close_pairs(thumbnails: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of positions in `chosen`, shaped (pairs, 2), and how much each pair differs."""
-    starts = range(0, len(chosen), CHUNK)
-    outlines = np.concatenate([_outlines(thumbnails[chosen[start : start + CHUNK]]) for start in starts])
+    outlines = np.concatenate([_outlines(thumbnails[part]) for part in _chunks(chosen)])
     detailed = np.flatnonzero(outlines.any(axis=1))
     tree = KDTree(outlines[detailed], leafsize=32)
     pairs, differences = [np.empty((0, 2), np.int32)], [np.empty(0, np.float32)]
-    for start in range(0, len(detailed), CHUNK):
-        own = tree.indices[start : start + CHUNK]  # in the tree's order, which keeps its nodes in the CPU's cache
+    for own in _chunks(tree.indices):  # in the tree's order, which keeps its nodes in the CPU's cache
         # With `eps`, the search may settle for nearly the nearest, and so its time does not explode in a crowd.
         _, near = tree.query(tree.data[own], MOST_COPIES + 1, eps=2, distance_upper_bound=SHAPE_ON_AVERAGE, workers=-1)
         for other in near.T:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stitchwork.data.assignment import groups_across_splits
 from stitchwork.data.photo_paths import image_names, locate
 from stitchwork.data.sources import rows_from_class_folders
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN, UNASSIGNED, split_index
@@ -69,7 +70,10 @@ def _tables_in(folder: Path) -> dict[str, Path]:
 
 def _read(path: Path) -> pd.DataFrame:
     table = read_table(path)
-    return table.loc[:, ~table.columns.duplicated(keep=False)]
+    repeated = table.columns.duplicated(keep=False)
+    for heading in table.columns[repeated].unique():
+        notice(f"{path} has several columns called {heading!r}. They are left out until they are renamed.")
+    return table.loc[:, ~repeated]
 
 
 def _folder_settings(folder: Path) -> list[str]:
@@ -99,8 +103,11 @@ def _table_settings(tables: dict[str, Path]) -> list[str]:
     lines = [setting("table", place.get("") or place, "" if split or len(parts) > 1 else GENERATED)]
     lines += _photo_settings(source, paths)
     named_split = find_column(table, "split")
-    if split or (len(parts) == 1 and named_split):
-        lines.append(setting("split", split, "" if split else "that column does not hold train, val and test"))
+    if split:
+        stray = (splits == UNASSIGNED).sum()
+        lines.append(setting("split", split, f"first mend {stray:,} cells that are no split" if stray else ""))
+    elif named_split and len(parts) == 1:
+        lines.append(setting("split", None, "that column does not hold train, val and test"))
     # A column such as `species` in `{species}/{id}.jpg` is part of the path, and a label or a group too.
     ids = [column for column in source.columns if len(source.columns) == 1 or table[column].nunique() > len(table) / 2]
     rest = table.drop(columns=[*ids, *filter(None, [split, named_split])])
@@ -123,12 +130,11 @@ def _group_settings(table: pd.DataFrame, splits: np.ndarray) -> tuple[list[str],
     if group is None or table.shape[1] == 1:
         return [], table
     names = as_names(table[group])
-    spread = pd.Series(splits).groupby(names.to_numpy()).nunique().drop("", errors="ignore")
-    if crossing := (spread > 1).sum():
+    if crossing := len(groups_across_splits(names, splits)):
         warning = f"{crossing:,} of them cross the given split, which flatters the scores; use with `split: null`"
         line = comment(setting("group", group, warning))
     else:
-        line = setting("group", group, f"the photos of each of its {len(spread):,} values stay in one split")
+        line = setting("group", group, f"the photos of each of its {names.nunique():,} values stay in one split")
     return [line], table.drop(columns=group)
 
 

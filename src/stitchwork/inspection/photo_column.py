@@ -37,7 +37,8 @@ def find_photo_source(table: pd.DataFrame, folder: Path) -> PhotoSource | None:
         for image in direct if start is None else _likely_patterns(table, folder, start):
             paths = locate(image_names(sample, image), folder)
             existing = paths[[Path(path).is_file() for path in paths.str[:1000]]]
-            if existing.nunique() > len(existing) / 2:  # else it is a label, and 0.jpg and 1.jpg happen to exist
+            # A pattern that leads to few files has hit on a label, for which 0.jpg and 1.jpg happen to exist.
+            if existing.nunique() > (0 if start is None else len(existing) / 4):
                 columns = [image] if start is None else [field for field, _ in FIELD.findall(image)]
                 tried.append(PhotoSource(image, columns, len(existing) / len(sample)))
         tried = [source for source in tried if source.found >= ENOUGH or not source.image.startswith("../")]

@@ -32,7 +32,7 @@ SCALES = (
 MISSING_MARKS = ("NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
 MOST_LEVELS, LEAST_FLAGS = 12, 3
 DATE = r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}( .*)?|\d\d?:\d\d(:\d\d)?"
-AMOUNT_WITH_UNIT = r"[$€£]\s?[\d.,]+|[\d.,]+\s?[^\d\s_]{1,6}"
+AMOUNT_WITH_UNIT = r"[$€£]\s?[\d.,]+|[\d.,]+(\s[^\d\s]{1,8}|[%°€]|[kmcµ]?[gm])"
 
 
 @dataclass
@@ -100,8 +100,12 @@ def guess_classes(column: pd.Series, training: np.ndarray) -> Guess:
 
 def _with_untrained_classes(guess: Guess, names: pd.Series, training: np.ndarray) -> Guess:
     """Training refuses a class that it has never seen, unless the config lists it."""
-    if guess.kind in ("Binary", "Multiclass", "Ordinal") and not names.isin([*names[training].unique(), ""]).all():
-        guess.options.setdefault("classes", sorted_names(names.unique()))
+    everywhere, trained = names.drop_duplicates(), names[training].drop_duplicates()
+    if guess.kind == "Multilabel":
+        separator = guess.options.get("separator", ";")
+        everywhere, trained = _parts(everywhere, separator), _parts(trained, separator)
+    if guess.kind not in (None, "Regression") and not everywhere.isin([*trained, ""]).all():
+        guess.options.setdefault("classes", sorted_names(everywhere))
         guess.reason += "; listed, since some have no training row"
     return guess
 
@@ -134,18 +138,23 @@ def _guess_numbers(cells: pd.Series, heading: str) -> Guess | None:
     return Guess("Regression", f"numbers {span}")
 
 
+def _parts(cells: pd.Series, separator: str) -> pd.Series:
+    parts = as_names(cells.str.split(separator, regex=False).explode().astype("str").str.strip())
+    return parts[~parts.str.lower().isin(["", "none"])]
+
+
 def _guess_text(filled: pd.Series, distinct: pd.Series) -> Guess:
+    if len(distinct) > MOST_LEVELS and distinct.str.fullmatch(AMOUNT_WITH_UNIT).all():
+        return Guess(None, f"numbers with a unit, such as {distinct.iloc[0]!r}; remove the unit to use it")
     for separator in ";|,":
         if distinct.str.contains(separator, regex=False).any():
-            parts = distinct.str.split(separator, regex=False).explode().str.strip()
-            labels = parts[parts != ""]
+            labels = _parts(distinct, separator)
             # Labels recur, alone or in other company. The halves of a name such as `Smith, J.` do not.
-            if 1 < labels.nunique() <= min(0.75 * len(labels), len(filled) / 2) and labels.str.len().mean() < 30:
+            recurring = 0.75 * len(labels) if separator == "," else len(labels) - 1
+            if 1 < labels.nunique() <= min(recurring, len(filled) / 2) and labels.str.len().mean() < 30:
                 options = {} if separator == ";" else {"separator": separator}
                 return Guess("Multilabel", f"labels parted by {separator!r}", options)
     if len(distinct) > max(len(filled) / 2, 5) or distinct.str.count(" ").mean() > 5:
-        if distinct.str.fullmatch(AMOUNT_WITH_UNIT).all():
-            return Guess(None, f"numbers with a unit, such as {distinct.iloc[0]!r}; remove the unit to use it")
         return Guess(None, "free text" if distinct.str.contains(" ").mean() > 0.5 else "an id: its values rarely recur")
     if len(distinct) == 2:
         return Guess("Binary", " or ".join(map(repr, sorted(distinct))))
