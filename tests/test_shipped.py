@@ -45,3 +45,17 @@ def test_the_guide_to_extending_works_as_written(cli, data):
     cli("test", checkpoint).refused("--plugins+=shared_gate")
     cli("predict", checkpoint, "--input=data/demo/photos/3", "--plugins=[angle, small_net, shared_gate]").succeeded()
     assert pd.read_csv("predictions.csv")["tilt"].abs().median() < 45
+
+
+def test_the_readmes_commands_work_as_written(cli, table):
+    readme = (REPOSITORY / "README.md").read_text()
+    shutil.copytree(table.parent / "photos", "photos")
+    cells = read_cells(table).rename(columns={"ink": "species", "dot": "damage", "tilt": "weight"})
+    cells[re.search(r"```csv\n(.*)", readme)[1].split(",")].to_csv("labels.csv", index=False)
+    Path("leaves.yaml").write_text(re.search(r"```yaml\n(.*?)```", readme, flags=re.S)[1])
+    commands = [line.split() for line in re.findall(r"^python -m src ([^#>\n]+)", readme, flags=re.M)]
+    assert [words[0] for words in commands] == ["init", "check", "fit", "test", "predict"]
+    for words in commands:
+        cli(*words, *(QUICK + HERE if words[0] == "fit" else ())).succeeded()
+    assert len(predicted := read_cells("predictions.csv")) == len(cells)
+    assert set(predicted["species"]) <= {"red", "green", "blue"}

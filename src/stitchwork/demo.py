@@ -1,6 +1,6 @@
 """The demo's data: small scenes composed from scikit-learn's handwritten digits.
 
-The digits are the UCI "Optical Recognition of Handwritten Digits" set by E. Alpaydin and C. Kaynak (CC BY 4.0).
+The digits are the UCI "Optical Recognition of Handwritten Digits" set by E. Alpaydin and C. Kaynak.
 """
 
 from pathlib import Path
