@@ -117,12 +117,12 @@ def test_what_would_stop_training_is_settled_in_the_draft():
 
 
 def test_missing_photos_are_counted_but_not_dropped():
-    write_table(kind=["a", "b"], split=[1, 2, 3])
-    Path("photos/4.png").unlink()
+    write_table(kind=[0, 1] * 19 + [1, 20], split=[1, 2, 3])
+    Path("photos/39.png").unlink()
     text = stitchwork.init("labels.csv")
     data = yaml.safe_load(text)["data"]
     assert "39 of 40 photos found" in text and "# drop: [unusable]" in text
-    assert "drop" not in data and data["split"] is None and list(data["tasks"]) == ["kind"]
+    assert "drop" not in data and data["split"] is None and data["tasks"] == {"kind": "Binary"}
 
 
 def test_class_folders_with_stray_files():

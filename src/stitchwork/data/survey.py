@@ -69,7 +69,8 @@ def examine_photos(paths: pd.Series, near_copies: bool = False) -> Survey:
     """A file is decoded again only when it changes. Processes that share a cache wait for the first one's result."""
     codes, files = pd.factorize(paths)
     entries = np.zeros(len(files), ENTRY)
-    entries["name"] = pd.util.hash_array(files.to_numpy(), categorize=False)
+    for part in (slice(start, start + 50_000) for start in range(0, len(files), 50_000)):  # to bound the memory
+        entries["name"][part] = pd.util.hash_array(files[part].to_numpy(), categorize=False)
     entries["stamp"] = np.fromiter(map(_stamp, files), np.int64, len(files))
     entries["content"] = entries["name"].view(np.int64)  # so that unusable files are not copies of one another
     entries["extremes"] = np.nan

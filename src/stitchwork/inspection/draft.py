@@ -101,7 +101,8 @@ def _table_settings(tables: dict[str, Path]) -> list[str]:
 
     place = {name: file.as_posix() for name, file in tables.items()}
     lines = [setting("table", place.get("") or place, "" if split or len(parts) > 1 else GENERATED)]
-    lines += _photo_settings(source, paths)
+    present = np.fromiter(map(os.path.isfile, paths), bool, len(paths))
+    lines += _photo_settings(source, present)
     named_split = find_column(table, "split")
     if split:
         stray = (splits == UNASSIGNED).sum()
@@ -110,16 +111,16 @@ def _table_settings(tables: dict[str, Path]) -> list[str]:
         lines.append(setting("split", None, "that column does not hold train, val and test"))
     # A column such as `species` in `{species}/{id}.jpg` is part of the path, and a label or a group too.
     ids = [column for column in source.columns if len(source.columns) == 1 or table[column].nunique() > len(table) / 2]
-    rest = table.drop(columns=[*ids, *filter(None, [split, named_split])])
+    # A row with no photo may hold totals or units, which would mislead the guesses.
+    rest, splits = table[present].drop(columns=[*ids, *filter(None, [split, named_split])]), splits[present]
     group_lines, rest = _group_settings(rest, splits)
-    return [*lines, *group_lines, _size(paths), *_label_settings(rest, splits <= TRAIN, path)]
+    return [*lines, *group_lines, _size(paths[present]), *_label_settings(rest, splits <= TRAIN, path)]
 
 
-def _photo_settings(source: PhotoSource, paths: pd.Series) -> list[str]:
+def _photo_settings(source: PhotoSource, present: np.ndarray) -> list[str]:
     rival = f"; {flow(source.rival)} would fit too" if source.rival else ""
-    absent = sum(not os.path.isfile(path) for path in paths)  # noqa: PTH113 - a Path per row is slow
-    lines = [setting("image", source.image, f"{len(paths) - absent:,} of {len(paths):,} photos found{rival}")]
-    if absent:
+    lines = [setting("image", source.image, f"{present.sum():,} of {len(present):,} photos found{rival}")]
+    if absent := (~present).sum():
         lines.append(comment(f"drop: [unusable]  # to train without the other {absent:,}, remove the first #"))
     return lines
 
