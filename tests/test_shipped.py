@@ -38,7 +38,8 @@ def test_the_guide_to_extending_works_as_written(cli, data):
     for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", guide, flags=re.S):
         Path(name).write_text(code)
     Path("own.yaml").write_text(re.search(r"```yaml\n(.*?)```", guide, flags=re.S)[1])
-    run_program("fit", "--config=own.yaml", "--trainer.max_epochs=3", *HERE).succeeded()
+    # With -P the working directory is not on Python's path, as for the installed command.
+    run_program("fit", "--config=own.yaml", "--trainer.max_epochs=3", *HERE, launcher=["-P"]).succeeded()
     assert read_metrics(Path("runs/latest"))["val/tilt/error"] < 45
 
     checkpoint = "--ckpt_path=runs/latest/best.ckpt"

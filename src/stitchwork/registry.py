@@ -32,10 +32,14 @@ def imported_class(name: str, base: type[T]) -> type[T]:
     raise StitchworkError(f"The checkpoint needs the class {name!r}, which is not loaded. {remedy}")
 
 
-def import_plugins(modules: Iterable[str]) -> None:
-    """Import the modules that the user named, looking in the working directory too, as `python -m` does."""
+def search_working_directory() -> None:
+    """Let the modules that the user names lie in the working directory, as they may under `python -m`."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def import_plugins(modules: Iterable[str]) -> None:
+    search_working_directory()
     for module in modules:
         try:
             importlib.import_module(module)

@@ -49,6 +49,11 @@ MISTAKES = [
     ({"trainer": {"strategy": "ddp_spawn"}}, "ddp_spawn is not supported"),
     ({"trainer": {"precision": "bf16-true"}}, "bf16-mixed"),
     ({"trainer": {"accelerator": "cpus"}}, "trainer", "cpus"),
+    ("--ckpt_path=last.ckpt", "the same command continues", "`init_from`"),
+    (model_settings(optimizer_args={"betas": 0.9}), "optimizer_args", "adamw"),
+    (model_settings(optimizer="torch.optim.LBFGS"), "LBFGS"),
+    ('--trainer.callbacks+=GradientAccumulationScheduler --trainer.callbacks.scheduling={"1":2}', "accumulate_grad"),
+    ("--trainer.callbacks+=StochasticWeightAveraging --trainer.callbacks.swa_lrs=0.1", "`average_weights`"),
     ("--config=missing.yaml", "missing.yaml does not exist"),
 ]
 
@@ -56,7 +61,7 @@ MISTAKES = [
 @pytest.mark.parametrize("case", MISTAKES, ids=lambda case: case[1])
 def test_a_mistake_in_the_config_is_named(cli, config, tmp_path, case):
     mistake, *fragments = case
-    cli("fit", config, mistake).refused(*fragments)
+    cli("fit", config, *(mistake.split() if isinstance(mistake, str) else [mistake])).refused(*fragments)
     assert not (tmp_path / "runs").exists()
 
 
@@ -90,3 +95,11 @@ def test_a_class_unseen_in_training_is_named(cli, config, own_table):
 def test_running_out_of_memory_names_the_settings_that_help(cli, config, monkeypatch):
     monkeypatch.setattr(MultiTaskModel, "forward", lambda self, images: torch.empty(2**50, device=images.device))
     cli("fit", config).refused("Out of memory", "accumulate_grad_batches", "data.size")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "fragment"),
+    [("--trainer.val_check_interval=100", "val_check_interval"), ("--data.batch_size=1", "Raise `data.batch_size`")],
+)
+def test_settings_that_fail_only_once_training_starts_get_a_message_too(cli, config, mistake, fragment):
+    cli("fit", config, mistake).refused(fragment)

@@ -5,6 +5,7 @@ As a program, it runs a JSON list of [command, arguments, keywords] in one set o
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -42,7 +43,10 @@ class Saboteur(L.Callback):
             del os.environ["SABOTAGE"]
             if "error" in plan:
                 raise ZeroDivisionError(plan["error"])
-            os.killpg(0, plan["signal"]) if plan.get("group") else os.kill(os.getpid(), plan["signal"])
+            if plan.get("group"):  # from outside, as a scheduler would
+                subprocess.run(f"kill -{plan['signal']} 0", shell=True)
+            else:
+                os.kill(os.getpid(), plan["signal"])
 
 
 if __name__ == "__main__":

@@ -6,12 +6,11 @@ import shutil
 import pytest
 import torch
 import yaml
-from tests.helpers import ACCELERATOR, TASKS, model_settings, read_cells, read_metrics, read_weights
+from tests.helpers import ACCELERATOR, TASKS, model_settings, read_cells, read_metrics
 from tests.models.build import photos
 
 import stitchwork
 from stitchwork.demo import write_demo_data
-from stitchwork.errors import StitchworkError
 from stitchwork.models import CrossStitch
 from stitchwork.reports.history import read_history
 from stitchwork.tasks import Regression
@@ -158,34 +157,21 @@ def test_a_generated_split_respects_groups_and_not_the_training_seed(config, own
     assert first.groupby(cells["house"])["split"].nunique().max() == 1
 
 
-def single_task_run(config, name, **data):
-    return stitchwork.fit(config, {"data": {"tasks": {name: TASKS[name]}, **data}}) / "best.ckpt"
+@pytest.mark.parametrize("options", [{"max_steps": 11}, {"check_val_every_n_epoch": 2, "max_epochs": 3}])
+def test_the_last_steps_are_validated_too(config, options):
+    history = read_history(stitchwork.fit(config, {"trainer": options}))
+    assert [row["step"] for row in history if "val/score" in row] == ([6, 11] if "max_steps" in options else [12, 18])
 
 
-def test_towers_start_from_single_task_runs_and_keep_their_split(config):
-    starts = {"ink": single_task_run(config, "ink"), "tilt": single_task_run(config, "tilt")}
-    both = {"data": {"tasks": {name: TASKS[name] for name in starts}}, "trainer": {"max_steps": 1}}
-
-    def stitched():
-        init_from = {name: str(path) for name, path in starts.items()}
-        return model_settings("CrossStitch", init_from=init_from, own_share=1.0, unfreeze=0, lr=1e-30)
-
-    with pytest.raises(StitchworkError, match="split_from"):
-        stitchwork.fit(config, both, stitched())
-    starts["tilt"] = single_task_run(config, "tilt", split_from=str(starts["ink"]))
-    scores = read_metrics(stitchwork.fit(config, both, stitched()))
-    for name, path in starts.items():
-        assert scores[f"val/{name}/loss"] == pytest.approx(read_metrics(path.parent)[f"val/{name}/loss"], abs=1e-5)
+def test_ten_epochs_are_the_default_only_without_max_steps(config):
+    del config["trainer"]["max_epochs"]
+    assert stitchwork.load_config(config)["trainer"]["max_epochs"] == 10
+    assert stitchwork.load_config(config, {"trainer": {"max_steps": 9999}})["trainer"]["max_epochs"] is None
 
 
-@pytest.mark.parametrize("cls", ["SharedTrunk", "CrossStitch"])
-def test_a_warm_start_with_a_task_added_keeps_what_the_old_tasks_predict(config, cls):
-    earlier = stitchwork.fit(config, model_settings(cls, backbone="test_convnext"))
-    tasks = {"digit": "Multiclass", **TASKS}
-    still = model_settings(cls, backbone="test_convnext", init_from=str(earlier / "best.ckpt"), lr=1e-30)
-    later = stitchwork.fit(config, still, {"data": {"tasks": tasks}, "trainer": {"max_steps": 1}})
-    assert later != earlier and read_cells(later / "split.csv").equals(read_cells(earlier / "split.csv"))
-    for name in TASKS:
-        key = f"val/{name}/loss"
-        assert read_metrics(later)[key] == pytest.approx(read_metrics(earlier)[key], abs=1e-5)
-    assert read_weights(later / "best.ckpt")["heads.0.1.weight"].shape[0] == 10
+def test_lightnings_habits_work(cli, config, tmp_path):
+    cli("fit", config, "--trainer.callbacks+=LearningRateMonitor").succeeded()
+    folder = tmp_path / "runs/latest"
+    cli("test", "--config", folder / "config.yaml", "--ckpt_path", folder / "best.ckpt").succeeded()
+    assert "test/score" in read_metrics(folder)
+    assert any(key.startswith("lr-AdamW/heads") for row in read_history(folder) for key in row)

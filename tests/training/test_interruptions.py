@@ -155,3 +155,11 @@ def test_only_a_higher_max_epochs_touches_a_finished_run(config):
     saved = (folder / "last.ckpt").read_bytes()
     assert folder not in (stitchwork.fit(config, *constant, longer), stitchwork.fit(config, *constant))
     assert (folder / "last.ckpt").read_bytes() == saved
+
+
+def test_max_time_leaves_a_usable_model_and_a_run_that_continues(cli, config, tmp_path):
+    for step in (1, 2):
+        said = cli("fit", config, *STATEFUL, "--trainer.max_time=00:00:00:00").succeeded().out
+        assert f"max_time is up after step {step}" in said and "val/score" in read_metrics(tmp_path / "runs/latest")
+    folder, expected = stitchwork.fit(config, *STATEFUL), undisturbed(config, *STATEFUL)
+    torch.testing.assert_close(*(read_weights(run / "last.ckpt") for run in (folder, expected)), rtol=0, atol=0)

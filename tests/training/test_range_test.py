@@ -18,7 +18,7 @@ def test_lr_find_sweeps_past_max_epochs_with_the_groups_ratios_kept(cli, config,
     seen, hook = [], MultiTaskModel.on_before_optimizer_step
 
     def watch(self, optimizer):
-        seen.append({group["name"]: group["lr"] for group in optimizer.param_groups})
+        seen.append({group["part"]: group["lr"] for group in optimizer.param_groups})
         hook(self, optimizer)
 
     monkeypatch.setattr(MultiTaskModel, "on_before_optimizer_step", watch)

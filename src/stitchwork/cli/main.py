@@ -3,15 +3,25 @@
 import os
 import re
 import sys
+import traceback
 from contextlib import suppress
 from typing import NoReturn
 
 from stitchwork.errors import SharedError, StitchworkError
 
-OUT_OF_MEMORY = (
-    "Out of memory. `trainer.accumulate_grad_batches: 2` halves the rows held at once for the same gradient, and "
-    "continues the run. Otherwise lower `data.batch_size`, `data.size` or `unfreeze`, or choose a smaller `backbone`."
-)
+KNOWN_FAILURES = {
+    "MemoryError|out of memory|can't allocate memory|not enough memory": (
+        "Out of memory. Lower `data.batch_size`. In training, `trainer.accumulate_grad_batches: 2` halves the memory "
+        "and continues the run; a lower `data.size` or `unfreeze`, or a smaller `backbone`, help too."
+    ),
+    "Expected more than 1 value per channel": (
+        "a device got a single photo, too few for this backbone's batch normalisation. Raise `data.batch_size` to "
+        "4 times `trainer.devices` times `trainer.accumulate_grad_batches`, or raise `data.size`."
+    ),
+    "Connection (closed|reset) by peer|remote process exited": (
+        "another rank has failed; see its message. The same command continues the run."
+    ),
+}
 
 
 def main(args: list[str] | None = None) -> None:
@@ -20,20 +30,30 @@ def main(args: list[str] | None = None) -> None:
         from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 
         StitchworkCLI(args)
-    except KeyboardInterrupt:
-        _fail("Interrupted.", 130)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, KeyboardInterrupt) or isinstance(stop.__context__, KeyboardInterrupt):  # via Lightning
+            _fail("Interrupted.", 130)
+        raise
     except StitchworkError as error:
         # A loader process passes an error on with its traceback in front of the message.
         message = str(error).rpartition(f"{StitchworkError.__module__}.StitchworkError: ")[2].strip()
         _fail(message if error.exit_code > 1 else f"Error: {message}", error.exit_code, isinstance(error, SharedError))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or re.search(
-            "out of memory|can't allocate memory|not enough memory", str(error)
-        ):
-            _fail(f"Error: {OUT_OF_MEMORY}")
-        if re.search("Connection (closed|reset) by peer|remote process exited", str(error)):
-            _fail("Error: another rank has failed; see its message. The same command continues the run.")
+    except Exception as error:
+        if explanation := _explain(error):
+            _fail(f"Error: {explanation}")
         raise
+
+
+def _explain(error: Exception) -> str | None:
+    """A message for those of the libraries' errors that the user can mend."""
+    for pattern, message in KNOWN_FAILURES.items():
+        if re.search(pattern, f"{type(error).__name__}: {error}"):
+            return message
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    refused = type(error).__name__ in ("MisconfigurationException", "ValueError", "RuntimeError")
+    if refused and re.match(r"lightning\.pytorch\.(callbacks|loops|trainer)", frame.f_globals["__name__"]):
+        return f"trainer: {str(error).strip()[:500]}"
+    return None
 
 
 def _fail(message: str, code: int = 1, on_all_ranks: bool = False) -> NoReturn:

@@ -36,7 +36,9 @@ def add_running_arguments(parser: LightningArgumentParser) -> None:
 
 def add_scoring_arguments(parser: LightningArgumentParser) -> None:
     add_running_arguments(parser)
-    parser.add_argument("--data.table", type=str | None, help="Score this table in place of the run's own data.")
+    parser.add_argument(
+        "--data.table", type=str | dict[str, str] | None, help="Score this table in place of the run's own data."
+    )
     parser.add_argument("--data.folder", type=str | None, help="Score these class folders in place of it.")
     parser.add_argument("--data.split", type=str | None, help="The table's column of train, val and test.")
 

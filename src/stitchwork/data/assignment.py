@@ -15,7 +15,7 @@ from stitchwork.errors import abridge, require
 from stitchwork.tasks.cells import as_names
 
 SplitRecord = dict[str, Tensor]
-"""Generated splits, as a checkpoint stores them: `photos` holds hashes of the files' bytes, `splits` their splits."""
+"""A run's splits, as a checkpoint stores them: `photos` holds hashes of the files' bytes, `splits` their splits."""
 
 
 def assign_splits(
@@ -28,30 +28,31 @@ def assign_splits(
     test_share: float,
     seed: int,
     known: SplitRecord | None,
-) -> SplitRecord | None:
-    """Fill in `rows.splits`, and return the record of whatever had to be generated.
+) -> None:
+    """Fill in `rows.splits`, keeping to the `known` splits of earlier runs.
 
     Where the user gave training rows but no validation rows, these are taken from the training rows.
     Copies and near-copies of one photo stay together, as groups do.
     """
     contents, keys = survey.contents, [pd.Series(survey.copies)]
     if group:
-        names = as_names(select_columns(rows.cells, [group], "data.group").iloc[:, 0])
-        _refuse_split_groups(names, rows.splits)
-        keys.append(names.str.lower())  # `P7` and `p7` are probably one patient, and joining two does no harm
+        column = select_columns(rows.cells, [group], "data.group").iloc[:, 0]
+        _refuse_split_groups(as_names(column), rows.splits)
+        keys.append(group_names(column))
     given = (rows.splits != UNASSIGNED).all()
     require(not given or TRAIN in rows.splits, "No row is in the training split. Mark some as `train`.")
+    if given and known:
+        _refuse_scoring_trained_photos(rows, contents, known)
     if given and VAL in rows.splits:
-        return None
+        return
     free = rows.splits != TEST
     groups = link_rows([key[free] for key in keys])
     splits = generate_splits(groups, [own[free] for own in strata], val_share, 0 if given else test_share, seed)
     for names in labels:
         _train_on_every_class(names[free[names.index]], np.cumsum(free) - 1, groups, splits)
     if known:
-        # A group that has gained photos follows its old ones; training wins if two old groups have been joined.
-        earlier = pd.Series(recorded_splits(known, contents[free])).replace(UNASSIGNED, np.nan)
-        splits = earlier.groupby(groups).transform("min").fillna(pd.Series(splits)).to_numpy(dtype=int)
+        earlier = inherited_splits(known, contents[free], groups)
+        splits = np.where(earlier == UNASSIGNED, splits, earlier)
     require(
         TRAIN in splits and VAL in splits,
         f"{groups.max() + 1} distinct photos or groups are too few to set some aside for validation. "
@@ -59,7 +60,30 @@ def assign_splits(
     )
     rows.splits = rows.splits.copy()
     rows.splits[free] = splits
-    return {"photos": torch.from_numpy(contents[free]), "splits": torch.from_numpy(splits.astype(np.int8))}
+
+
+def group_names(column: pd.Series) -> pd.Series:
+    return as_names(column).str.lower()  # `P7` and `p7` are probably one patient, and joining two does no harm
+
+
+def record_splits(contents: np.ndarray, splits: np.ndarray) -> SplitRecord:
+    return {"photos": torch.tensor(contents), "splits": torch.tensor(splits, dtype=torch.int8)}
+
+
+def inherited_splits(record: SplitRecord, contents: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """As `recorded_splits`, but a group's new photos follow its old ones. Training wins where old ones disagree."""
+    earlier = pd.Series(recorded_splits(record, contents)).replace(UNASSIGNED, np.nan)
+    return earlier.groupby(groups).transform("min").fillna(UNASSIGNED).to_numpy(dtype=int)
+
+
+def _refuse_scoring_trained_photos(rows: Rows, contents: np.ndarray, known: SplitRecord) -> None:
+    now = recorded_splits(record_splits(contents, rows.splits), contents)  # copies across splits are reported apart
+    leaking = rows.images.index[(recorded_splits(known, contents) == TRAIN) & (now != TRAIN)].tolist()
+    require(
+        not leaking,
+        f"The earlier run trained on {len(leaking)} photos that are now for validation or testing: "
+        f"{abridge(leaking, ', ')}. Mark them as train, or set `data.split: null` to keep the earlier run's split.",
+    )
 
 
 def _train_on_every_class(names: pd.Series, places: np.ndarray, groups: np.ndarray, splits: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 import lightning as L
@@ -47,5 +48,15 @@ def _unchanged(batch: Any) -> Any:
 
 def _leave_signals_to_parent(_worker: int) -> None:
     """Schedulers and terminals signal every process of a job. A worker that died of it would prevent the save."""
-    for number in STOP_SIGNALS:
+    for number in set(STOP_SIGNALS) - {signal.SIGTERM}:
         signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_end_when_parent_says, args=(os.getppid(),), daemon=True).start()
+
+
+def _end_when_parent_says(parent: int) -> None:
+    """The parent's own SIGTERM must still work: it sends one as it exits, and then waits."""
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+        pass
+    os._exit(0)

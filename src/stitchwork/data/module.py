@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from torch.utils.data import DataLoader
 
-from stitchwork.data.assignment import SplitRecord, assign_splits
+from stitchwork.data.assignment import SplitRecord, assign_splits, record_splits
 from stitchwork.data.augment import Augment
 from stitchwork.data.dataset import Batch, Photos
 from stitchwork.data.findings import Finding, copies_across_splits, leaked_rows, similar_spellings
@@ -88,7 +88,7 @@ class ImageData(L.LightningDataModule):
             val_share: The share of a generated split that is for validation.
             test_share: The share of a generated split that is for testing.
             split_seed: Seeds a generated split, so that runs with different training seeds share it.
-            split_from: A checkpoint whose generated split to reuse.
+            split_from: A checkpoint whose split to reuse.
             size: Height and width of the network's input. Default: the backbone's own.
             resize: How other shapes reach that size: stretch them, pad them, or crop their middle.
             value_range: Black and white in photos of more than 8 bits. Default: from the training photos.
@@ -175,7 +175,7 @@ class ImageData(L.LightningDataModule):
                     strata[task.name], labels[task.name] = task.strata(cells), class_labels(task, cells)
         with problems.noting():
             classes, shares = (list(strata.values()), list(labels.values())), (self.val_share, self.test_share)
-            self.record = assign_splits(rows, survey, self.group, *classes, *shares, self.split_seed, known)
+            assign_splits(rows, survey, self.group, *classes, *shares, self.split_seed, known)
         training = rows.splits <= TRAIN  # all of them, if the split has failed
         balanced = [strata[name][training] for name in self.oversample if name in strata]
         self.draws = expected_draws(balanced, training.sum(), self.oversample_strength)
@@ -196,7 +196,7 @@ class ImageData(L.LightningDataModule):
         _list_dropped(found.dropped)
         for finding in found.warnings():
             notice(str(finding))
-        self.seed = seed
+        self.seed, self.record = seed, record_splits(found.survey.contents, found.rows.splits)
         self.use(Spec(self.tasks, self.with_value_range(preprocessing, found)), found.rows, found.survey.contents)
         return self.spec
 

@@ -15,7 +15,8 @@ from stitchwork.inspection.printing import print_counts, print_findings
 from stitchwork.inspection.sample_sheet import save_sample_sheet
 from stitchwork.reports.console import say
 from stitchwork.training.config import Config, load_config
-from stitchwork.training.prepare import configure, earlier_split
+from stitchwork.training.earlier_runs import earlier_split
+from stitchwork.training.prepare import configure
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def check(*configs: str | Path | Config) -> Checked:
     """Find what is wrong with the data before any training. Fails if `fit` would refuse it."""
     config = load_config(*configs)
     data, model, preprocessing = configure(config)
-    found = data.examine(earlier_split(data, model))
+    found = data.examine(earlier_split(config))
     rows, survey, problems = found.rows, found.survey, found.problems
     preprocessing = data.with_value_range(preprocessing, found)
     if not problems.messages:

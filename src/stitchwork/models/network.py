@@ -97,8 +97,14 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         names = [*(stage.name for stage in backbone.stages), None]
         if not layout:
             frozen = backbone.stage_of(self.plan.earliest_layer)
-            shareable = min(frozen, first_differing_stage(backbone, starts)) if starts else frozen
-            self.layout["branch"] = names[max(self.first_own_stage(backbone), shareable)]
+            own = self.first_own_stage(backbone)
+            differing = first_differing_stage(backbone, starts) if starts else len(backbone.stages)
+            require(
+                own <= differing,
+                f"init_from: the tasks' weights differ from {names[differing]} on, so they cannot share that stage. "
+                f"Set `branch_at: {names[differing]}`, or use CrossStitch.",
+            )
+            self.layout["branch"] = names[max(own, min(frozen, differing))]
         self.branch = names.index(self.layout["branch"])
         self.trunk = backbone.tower(stop=self.branch)
         self.towers: Sequence[Tower] = nn.ModuleList(backbone.tower(start=self.branch) for _ in spec.tasks)  # type: ignore[assignment]

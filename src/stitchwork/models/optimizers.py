@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn, optim
 
 from stitchwork.errors import StitchworkError, require, suggest
@@ -36,6 +37,18 @@ def find_optimizer(name: str, arguments: dict[str, Any]) -> Callable[..., optim.
     return partial(kind, **arguments)
 
 
+def try_optimizer(name: str, arguments: dict[str, Any]) -> None:
+    """Take one step on stand-in weights, so that unusable arguments are refused before any work is done."""
+    create = find_optimizer(name, arguments)
+    weights = [nn.Parameter(torch.ones(2, 2)), nn.Parameter(torch.ones(2))]
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    try:
+        create(parameter_groups("trial", weights, 1.0, 0.1), lr=0.1).step()
+    except (TypeError, ValueError, RuntimeError, AssertionError, IndexError) as error:
+        raise StitchworkError(f"optimizer: {name} fails with `optimizer_args: {arguments}`: {error}") from error
+
+
 def default_weight_decay(name: str) -> float:
     """Decay that is added to the gradient bites far harder than AdamW's, which is applied beside it."""
     return DECOUPLED_DECAY if name.lower().rpartition(".")[2] in ("adamw", "radam") else COUPLED_DECAY
@@ -49,4 +62,7 @@ def parameter_groups(
     for parameter in parameters:
         if parameter.requires_grad:
             by_decay.setdefault(weight_decay if parameter.ndim > 1 else 0.0, []).append(parameter)
-    return [{"name": name, "ratio": ratio, "weight_decay": decay, "params": own} for decay, own in by_decay.items()]
+    return [  # Lightning's LearningRateMonitor wants every `name` to be different
+        {"part": name, "name": f"{name}-decay-{decay:g}", "ratio": ratio, "weight_decay": decay, "params": own}
+        for decay, own in by_decay.items()
+    ]

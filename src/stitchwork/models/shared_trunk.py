@@ -28,10 +28,6 @@ class SharedTrunk(MultiTaskModel):
         super().__init__(**kwargs)
         require(branch_at is None or not shared_layers, "Tasks that part at `branch_at` cannot have `shared_layers`.")
         require(all(width > 0 for width in shared_layers or []), "shared_layers must be widths above 0.")
-        require(
-            branch_at is not None or not isinstance(self.init_from, dict) or len(self.init_from) == 1,
-            "init_from: a shared trunk starts from one checkpoint. For one per task, use CrossStitch or `branch_at`.",
-        )
         self.branch_at, self.shared_layers = branch_at, shared_layers or []
 
     def first_own_stage(self, backbone: Backbone) -> int:

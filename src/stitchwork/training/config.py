@@ -16,14 +16,15 @@ from stitchwork.data.module import ImageData
 from stitchwork.data.spec import build_tasks
 from stitchwork.errors import StitchworkError
 from stitchwork.models import MultiTaskModel
-from stitchwork.registry import class_name
+from stitchwork.registry import class_name, search_working_directory
 from stitchwork.reports.wandb_run import WandbSettings
 from stitchwork.training.config_errors import explain
 from stitchwork.training.config_file import ConfigParser
 
 Config = dict[str, Any]
 
-TRAINER_DEFAULTS = {"max_epochs": 10, "default_root_dir": "runs", "log_every_n_steps": 10, "num_sanity_val_steps": 0}
+DEFAULT_EPOCHS = 10
+TRAINER_DEFAULTS = {"default_root_dir": "runs", "log_every_n_steps": 10, "num_sanity_val_steps": 0}
 
 
 def add_trainer_arguments(parser: LightningArgumentParser) -> None:
@@ -39,6 +40,7 @@ def add_plugins_argument(parser: ArgumentParser) -> None:
 
 def add_run_arguments(parser: LightningArgumentParser) -> None:
     """All that a config holds."""
+    search_working_directory()  # the parser imports class paths as it meets them
     parser.add_argument("--seed_everything", type=int, default=0, help="Seeds weights, order and augmentation.")
     parser.add_class_arguments(ImageData, "data")
     parser.add_subclass_arguments(MultiTaskModel, "model", required=True)
@@ -65,9 +67,12 @@ def load_config(*sources: str | Path | Config) -> Config:
     add_run_arguments(parser)
     stack = [json.dumps(source, default=str) if isinstance(source, dict) else str(source) for source in sources]
     try:
-        return to_plain(parser, parser.parse_args([f"--config={source}" for source in stack]))
+        config = to_plain(parser, parser.parse_args([f"--config={source}" for source in stack]))
     except argparse.ArgumentError as error:
         raise StitchworkError(explain(str(error), parser)) from error
+    if config["trainer"]["max_epochs"] is None and config["trainer"]["max_steps"] < 0:
+        config["trainer"]["max_epochs"] = DEFAULT_EPOCHS
+    return config
 
 
 def to_plain(parser: ArgumentParser, parsed: Namespace) -> Config:
@@ -91,3 +96,17 @@ def trainer_options(section: Config) -> dict[str, Any]:
     parser = LightningArgumentParser(exit_on_error=False)
     add_trainer_arguments(parser)
     return vars(parser.instantiate(parser.parse_object({"trainer": copy.deepcopy(section)})).trainer)
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a checkpoint finds its data from any working directory."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {split: absolute(path) for split, path in value.items()}
+        return value and str(Path(value).absolute())
+
+    return {
+        **config,
+        "data": config["data"] | {key: absolute(config["data"][key]) for key in ("table", "folder", "root")},
+    }

@@ -21,7 +21,7 @@ TYPE_WORDS = {"int": "a whole number", "float": "a number", "bool": "true or fal
 def explain(complaint: str, parser: ArgumentParser) -> str:
     keys = re.findall(r'Parser key "([^"]+)"', complaint)
     key = ".init_args.".join(dict.fromkeys(keys))
-    options = [option.removeprefix("--") for option in parser._option_string_actions if not option.endswith("+")]
+    options = [option[2:] for option in parser._option_string_actions if re.fullmatch(r"--[\w.]+(?<!help)", option)]
 
     if unknown := re.search(r"[Oo]ption '([^']+)' is not accepted|does not accept option '([^']+)'", complaint):
         name = unknown[1] or unknown[2]
@@ -56,12 +56,15 @@ def _arguments(cls: type) -> list[str]:
 
 def _unknown_key(key: str, options: list[str]) -> str:
     """Compare the first step of the key that goes wrong with its siblings, or else find the key elsewhere."""
+    if key == "ckpt_path":
+        return "No --ckpt_path is needed: the same command continues its run. To start from one, use `init_from`."
     steps = key.split(".")
     depth = max(d for d in range(len(steps)) if any(option.split(".")[:d] == steps[:d] for option in options))
     siblings = [path[: depth + 1] for o in options if (path := o.split("."))[:depth] == steps[:depth]]
     wrong = ".".join(steps[: depth + 1])
     models = subclasses(MultiTaskModel).values()  # type: ignore[type-abstract]
-    everywhere = [*options, *(f"model.init_args.{name}" for cls in models for name in _arguments(cls))]
+    of_models = [f"model.init_args.{name}" for cls in models for name in _arguments(cls) if "model" in options]
+    everywhere = options + of_models
     moved = [option for option in everywhere if option.rpartition(".")[2] == steps[depth]]
     hint = f"Did you mean {moved[0]!r}?" if moved else suggest(steps[depth], [path[-1] for path in siblings])
     return f"There is no setting {wrong!r}. {hint}"

@@ -29,12 +29,25 @@ class ConfigParser(LightningArgumentParser):
     def parse_path(self, path: str | os.PathLike[str], *_: Any, **kwargs: Any) -> Namespace:
         if not Path(path).is_file():  # such as standard input
             return super().parse_path(path, **kwargs)
-        text = _read_config(Path(path))
+        root = _read_config(Path(path))
+        if "--ckpt_path" in self._option_string_actions and _values(root, ("model",), Path(path)):
+            self._keep_own_options(root, "--")  # a whole run's config, of which the checkpoint has the rest
+        text = yaml.serialize(root, allow_unicode=True)
         with chdir(Path(path).absolute().parent):  # where the parser looks for the files that a config includes
             return self.parse_string(text, path=Path(path).name, **kwargs)
 
+    def _keep_own_options(self, node: yaml.Node, prefix: str) -> None:
+        options, kept = self._option_string_actions, []
+        for key, value in node.value:
+            if f"{prefix}{key.value}" in options:
+                kept.append((key, value))
+            elif isinstance(value, yaml.MappingNode) and any(o.startswith(f"{prefix}{key.value}.") for o in options):
+                self._keep_own_options(value, f"{prefix}{key.value}.")
+                kept.append((key, value))
+        node.value = kept
 
-def _read_config(path: Path) -> str:
+
+def _read_config(path: Path) -> yaml.Node:
     """The file with its names in quotes: YAML would read `no` as false, `01` as 1 and `010` as 8."""
     try:
         root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
@@ -61,7 +74,7 @@ def _read_config(path: Path) -> str:
                     _quote(item)
             elif not node.tag.endswith(":null"):
                 _quote(node)
-    return str(yaml.serialize(root, allow_unicode=True))
+    return root
 
 
 def _entries(node: yaml.Node, path: Path) -> Iterator[tuple[yaml.Node, yaml.Node]]:

@@ -5,55 +5,44 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import lightning as L
 import numpy as np
 import pandas as pd
 import yaml
-from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
 from stitchwork.data.module import ImageData
 from stitchwork.data.splits import SPLIT_NAMES
-from stitchwork.errors import NonFiniteLoss, SharedError, require
 from stitchwork.files import atomic_write, csv_bytes, write_text
-from stitchwork.models import MultiTaskModel
 from stitchwork.models.checkpoint import read_checkpoint
-from stitchwork.models.loading import load_model
-from stitchwork.models.scoring import Scored
 from stitchwork.ranks import is_first_rank, on_every_rank, on_first_rank
 from stitchwork.reports.console import say, score_table, tolerating_failure
 from stitchwork.reports.history import HistoryLogger
 from stitchwork.reports.html_report import RANGE_TEST_PLOT
 from stitchwork.reports.wandb_review import log_range_test
 from stitchwork.reports.wandb_run import TolerantWandbLogger, WandbSettings, wandb_run
-from stitchwork.training.averaging import MovingAverage
-from stitchwork.training.checkpoints import RunCheckpoints
 from stitchwork.training.config import Config, load_config
-from stitchwork.training.evaluate import score
+from stitchwork.training.earlier_runs import pin_sources, starting_weights
 from stitchwork.training.finish import finish_run
-from stitchwork.training.monitor import Monitor
-from stitchwork.training.prepare import build, prepare, with_absolute_paths
+from stitchwork.training.prepare import build, prepare
 from stitchwork.training.range_test import run_range_test
 from stitchwork.training.run_folder import BEST, LAST, METRICS, REPORT, RunClaim, identity
-from stitchwork.training.signals import noting_signals
-from stitchwork.training.trainer import make_trainer, processes
+from stitchwork.training.train import train
+from stitchwork.training.trainer import processes
 
 
 def fit(*configs: str | Path | Config) -> Path:
     """Train a model, or continue this command's unfinished run. Returns the run's folder."""
-    config = load_config(*configs)
-    callbacks = _optional_callbacks(config)
+    config, sources = pin_sources(load_config(*configs))
     data, model = prepare(config)
     section = config["trainer"]
     with processes(section), ExitStack() as stack:
-        claim: Any = on_every_rank(lambda: is_first_rank() and _claim(config, data, stack))
+        claim: Any = on_every_rank(lambda: is_first_rank() and _claim(config, sources, data, stack))
         earlier = on_first_rank(lambda: claim.folder and (claim.folder / LAST).exists() and claim.folder / LAST)
         on_every_rank(lambda: build(model, data, config, read_checkpoint(earlier) if earlier else None))
         folder = on_first_rank(lambda: _begin(claim, config, data))
         counts = ", ".join(f"{len(photos):,} {split}" for split, photos in data.photos.items())
-        say(
-            "\n  ".join([f"{'Continuing' if earlier else 'Starting'} {folder}", f"photos: {counts}", *model.describe()])
-        )
+        lines = [f"tasks: {', '.join(config['data']['tasks'])}", f"photos: {counts}", *model.describe()]
+        say("\n  ".join([f"{'Continuing' if earlier else 'Starting'} {folder}", *lines]))
 
         if model.hparams["lr"] == "auto":
             range_test = run_range_test(model, data, config)
@@ -64,9 +53,9 @@ def fit(*configs: str | Path | Config) -> Path:
         on_first_rank(lambda: history.rewind(read_checkpoint(earlier)["global_step"] if earlier else -1))
         run = _start_wandb(claim, config, data, stack) if claim and section["logger"] is not False else None
         loggers: list[Logger] = [history, *([TolerantWandbLogger(experiment=run, save_dir=folder)] if run else [])]
-        scored = _train(model, data, config, folder, [Monitor(), *callbacks], loggers, earlier or None)
+        scored, ended = train(model, data, config, folder, loggers, continued=bool(earlier))
         on_first_rank(lambda: finish_run(folder, data, config, scored, run))
-        on_first_rank(lambda: claim.mark(finished=True))
+        on_first_rank(lambda: claim.mark(finished=ended))
     if is_first_rank():
         say(score_table(data.spec.tasks, json.loads((folder / METRICS).read_bytes()), "val"))
         say(f"The run is in {folder}, and its best model in {folder / BEST}.")
@@ -75,22 +64,10 @@ def fit(*configs: str | Path | Config) -> Path:
     return folder
 
 
-def _optional_callbacks(config: Config) -> list[L.Callback]:
-    section, patience, decay = config["trainer"], config["early_stopping"], config["average_weights"]
-    require(
-        (section["max_epochs"] or 0) > 0 or section["max_steps"] > 0,
-        "trainer.max_epochs must be 1 or more: the schedule needs to know the run's length.",
-    )
-    require(patience is None or patience > 0, f"early_stopping must be 1 or more, but is {patience}.")
-    callbacks: list[L.Callback] = [] if decay is None else [MovingAverage(decay)]
-    if patience:
-        callbacks.append(EarlyStopping("val/score", mode="max", patience=patience, check_on_train_epoch_end=False))
-    return callbacks
-
-
-def _claim(config: Config, data: ImageData, stack: ExitStack) -> RunClaim:
+def _claim(config: Config, sources: dict[str, str], data: ImageData, stack: ExitStack) -> RunClaim:
     root = Path(config["trainer"]["default_root_dir"] or ".")
-    return RunClaim(root, identity(config, data.fingerprints), config["trainer"]["max_epochs"] or -1, stack)
+    essentials = identity(config, data.fingerprints, starting_weights(config))
+    return RunClaim(root, essentials, config["trainer"]["max_epochs"] or -1, sources, stack)
 
 
 def _begin(claim: RunClaim, config: Config, data: ImageData) -> Path:
@@ -113,32 +90,3 @@ def _start_wandb(claim: Any, config: Config, data: ImageData, stack: ExitStack) 
         with tolerating_failure("W&B", "The range test's plot is in the run folder."):
             log_range_test(run, folder / RANGE_TEST_PLOT)
     return run
-
-
-def _train(
-    model: MultiTaskModel,
-    data: ImageData,
-    config: Config,
-    folder: Path,
-    callbacks: list[L.Callback],
-    loggers: list[Logger],
-    earlier: Path | None,
-) -> list[Scored]:
-    """Returns what the best model gives on the whole validation split."""
-    provenance = {"config": with_absolute_paths(config), "split": data.record, "fingerprints": data.fingerprints}
-    with noting_signals() as signals:
-        checkpoints = RunCheckpoints(folder, provenance, config["checkpoint_minutes"], signals)
-        trainer = make_trainer(
-            config["trainer"], [*callbacks, checkpoints], loggers, model.plan.is_gradual, default_root_dir=folder
-        )
-        try:
-            trainer.fit(model, datamodule=data, ckpt_path=earlier)
-        except NonFiniteLoss as error:
-            kept = f"The last good state is in {folder / LAST}." if (folder / LAST).exists() else "Nothing was saved."
-            raise SharedError(f"{error} {kept}") from error
-    if not checkpoints.best:  # validation never ran
-        checkpoints.save_best(trainer, {})
-    if checkpoints.best_scored and trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float):
-        return checkpoints.best_scored
-    score(best := load_model(folder / BEST), data, "val", config["trainer"])
-    return best.scorer.scored

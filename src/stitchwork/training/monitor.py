@@ -57,7 +57,7 @@ class Monitor(StepWatcher):
             "train/loss": total,
             **{f"train/{task.name}/loss": mean for task, mean, count in tasks if count},
             **{f"weight/{task.name}": task.weight for task in model.spec.tasks},
-            **{f"lr/{group['name']}": group["lr"] for group in trainer.optimizers[0].param_groups},
+            **{f"lr/{group['part']}": group["lr"] for group in trainer.optimizers[0].param_groups},
             "speed/images_per_second": self.rows / (time.perf_counter() - self.since),
         }
         log(trainer, figures)

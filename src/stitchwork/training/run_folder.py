@@ -22,12 +22,13 @@ MAY_CHANGE = (
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.plugins"),
     *("trainer.accumulate_grad_batches", "trainer.precision", "trainer.max_epochs", "trainer.default_root_dir"),
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.enable_progress_bar", "trainer.profiler"),
+    "trainer.max_time",
     *("checkpoint_minutes", "report", "wandb"),
 )
 """Settings that may differ when a run is continued."""
 
 
-def identity(config: Config, fingerprints: dict[str, str]) -> dict[str, Any]:
+def identity(config: Config, fingerprints: dict[str, str], starting_weights: list[str]) -> dict[str, Any]:
     """All that must be equal for a command to continue a run, by dotted key."""
 
     def flatten(value: Any, key: str) -> dict[str, Any]:
@@ -38,25 +39,29 @@ def identity(config: Config, fingerprints: dict[str, str]) -> dict[str, Any]:
         return {k: v for name, inner in value.items() for k, v in flatten(inner, f"{key}.{name}".lstrip(".")).items()}
 
     content = {f"the {split} photos or labels": fingerprints[split] for split in ("train", "val")}
-    return {**flatten(config, ""), "the order of the tasks": list(config["data"]["tasks"]), **content}
+    unnamed = {"the order of the tasks": list(config["data"]["tasks"]), "the weights of init_from": starting_weights}
+    return flatten(config, "") | unnamed | content
 
 
 class RunClaim:
     """The sole right to write one run folder. The system releases it when the process ends, however it ends."""
 
-    def __init__(self, root: Path, identity: dict[str, Any], max_epochs: int, stack: ExitStack) -> None:
+    def __init__(
+        self, root: Path, identity: dict[str, Any], max_epochs: int, sources: dict[str, str], stack: ExitStack
+    ) -> None:
         """Takes the newest run that this command continues. If there is none, `begin` makes a folder."""
         self.root, self.stack = root, stack
-        self.state = {"format": FORMAT, "id": secrets.token_hex(6), "identity": identity, "max_epochs": max_epochs}
+        self.state: dict[str, Any] = {"format": FORMAT, "id": secrets.token_hex(6), "sources": sources}
+        self.state |= {"identity": identity, "max_epochs": max_epochs}
         self.folder = self._find()
 
     def _find(self) -> Path | None:
         unlike = None
         for file in sorted(self.root.glob(f"*/{STATE}"), reverse=True):
-            if file.parent.is_symlink() or (state := _read_state(file)) is None:
+            if file.parent.is_symlink() or (state := read_state(file.parent)) is None:
                 continue
             ours, theirs = self.state["identity"], state["identity"]
-            changed = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]  # type: ignore[attr-defined,dict-item]
+            changed = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
             more_epochs = self.state["max_epochs"] - state["max_epochs"]
             if not changed and (more_epochs > 0 or (more_epochs == 0 and not state["finished"])):
                 self._lock(file.parent)
@@ -80,7 +85,7 @@ class RunClaim:
     def begin(self) -> Path:
         try:
             if self.folder is None:
-                self.folder = self.root / f"{datetime.now():%Y%m%d-%H%M%S}-{str(self.state['id'])[:4]}"
+                self.folder = self.root / f"{datetime.now():%Y%m%d-%H%M%S}-{self.state['id'][:4]}"
                 self.folder.mkdir(parents=True)
                 self._lock(self.folder)
         except OSError as error:
@@ -101,9 +106,9 @@ class RunClaim:
         write_json(self.folder / STATE, {**self.state, "finished": finished})
 
 
-def _read_state(file: Path) -> dict[str, Any] | None:
+def read_state(folder: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError):
-        state = json.loads(file.read_bytes())
+        state = json.loads((folder / STATE).read_bytes())
         return state if isinstance(state, dict) and state.get("format") == FORMAT else None
     return None
 

@@ -1,6 +1,7 @@
 """Lightning Trainers that keep Stitchwork's guarantees, and the processes that they run in."""
 
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,15 @@ from stitchwork.training.hardware import default_precision, keep_freed_memory
 
 DDP_NAMES = ("ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed", "16", "16-mixed")
+REPLACED_CALLBACKS = {
+    "StochasticWeightAveraging": "average_weights",
+    "GradientAccumulationScheduler": "trainer.accumulate_grad_batches",
+    "BaseFinetuning": "unfreeze",
+    "LearningRateFinder": "lr: auto",
+    "BatchSizeFinder": "data.batch_size",
+    "Timer": "trainer.max_time",
+}
+"""These would work against the planned steps, rates and freezing."""
 RANK_TIMEOUT = timedelta(minutes=10)
 PLACEMENT = ("accelerator", "strategy", "devices", "num_nodes", "plugins", "enable_progress_bar")
 """The Trainer's options that say where to run, rather than how to train."""
@@ -41,6 +51,7 @@ def make_trainer(
 ) -> L.Trainer:
     """A Trainer from a config's `trainer` section, with our callbacks and loggers beside the user's."""
     quieten_libraries()
+    _refuse_callbacks(section)
     options = trainer_options(section)
     _refuse_unsafe(options)
     options |= {
@@ -83,6 +94,13 @@ def _listed(value: Any) -> list[Any]:
 
 def _first_set(value: Any, default: Any) -> Any:
     return default if value is None else value
+
+
+def _refuse_callbacks(section: Config) -> None:
+    for callback in _listed(section.get("callbacks")):
+        for kind in pkgutil.resolve_name(callback["class_path"]).__mro__:
+            remedy = REPLACED_CALLBACKS.get(kind.__name__)
+            require(not remedy, f"trainer.callbacks: {kind.__name__} is not supported. Use `{remedy}` instead.")
 
 
 def _refuse_unsafe(options: dict[str, Any]) -> None:

@@ -1,0 +1,66 @@
+"""The earlier runs that a config starts from: `init_from` and `data.split_from`."""
+
+import copy
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stitchwork.data.assignment import SplitRecord, recorded_splits
+from stitchwork.errors import require
+from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.training.config import Config
+from stitchwork.training.run_folder import read_state
+
+
+def _starts(config: Config) -> list[str]:
+    init_from = config["model"].get("init_args", {}).get("init_from")
+    return list(init_from.values()) if isinstance(init_from, dict) else [init_from] if init_from else []
+
+
+def pin_sources(config: Config) -> tuple[Config, dict[str, str]]:
+    """The config with the links in these paths followed, and what each path was found to mean.
+
+    A run that starts from `latest/best.ckpt` becomes `latest` itself. While it is unfinished, that path keeps the
+    meaning that the run recorded, so that the same command continues it.
+    """
+    config, meanings = copy.deepcopy(config), {}
+
+    def pin(path: Any) -> Any:
+        if isinstance(path, dict):
+            return {task: pin(own) for task, own in path.items()}
+        if path:
+            target = Path(path).resolve()
+            state = read_state(target.parent)
+            recorded = state["sources"] if state and not state["finished"] else {}
+            meanings[path] = recorded.get(path, str(target))
+        return meanings.get(path)
+
+    for section, key in ((config["data"], "split_from"), (config["model"].get("init_args", {}), "init_from")):
+        if key in section:
+            section[key] = pin(section[key])
+    return config, meanings
+
+
+def starting_weights(config: Config) -> list[str]:
+    """A hash of each checkpoint that the model starts from."""
+    return [hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in _starts(config)]
+
+
+def earlier_split(config: Config) -> SplitRecord | None:
+    """The split to keep. A warm start must not be scored on photos that its weights were trained on."""
+    paths = [*filter(None, [config["data"]["split_from"]]), *_starts(config)]
+    records = {path: read_checkpoint(path)[KEY]["split"] for path in paths}
+    if not records:
+        return None
+    merged = {key: torch.cat([record[key] for record in records.values()]) for key in ("photos", "splits")}
+    for path, record in records.items():
+        photos = record["photos"].numpy()
+        require(
+            np.array_equal(recorded_splits(merged, photos), recorded_splits(record, photos)),
+            f"init_from: {path} was scored on photos that another of these runs trained on. "
+            f"Train them all on one split, with `data.split_from: {path}`.",
+        )
+    return merged
