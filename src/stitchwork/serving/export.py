@@ -48,7 +48,7 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Se
         raise StitchworkError(f"--output: {output} must end in .onnx or, for torch.export, in .pt2.")
     require(
         convert is _as_program or all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
-        "ONNX export needs more packages: pip install 'stitchwork[export]'.",
+        "ONNX export needs more packages: pip install onnx onnxruntime onnxscript.",
     )
     predictor = Predictor(ckpt_path, plugins=plugins)
     preprocessing = predictor.preprocessing

@@ -15,7 +15,7 @@ from stitchwork.training.config import Config, load_config
 def dashboard(*configs: str | Path | Config) -> str:
     """Save a W&B workspace for a config's tasks, or update the one saved before. Returns its address."""
     config = load_config(*configs)
-    require(find_spec("wandb_workspaces"), "`dashboard` needs one more package: pip install 'stitchwork[dashboard]'.")
+    require(find_spec("wandb_workspaces"), "`dashboard` needs one more package: pip install wandb-workspaces.")
     import wandb
 
     from stitchwork.reports.wandb_workspace import save_workspace, workspace_sections
