@@ -63,6 +63,7 @@ def test_only_training_is_oversampled_and_augmented_and_each_draw_differently(co
     assert data.draws.max() > 1.2 and len(data.draws) == len(data.photos["train"])
     (part,) = StepSampler(2, 2, draws=np.array([2.0, 0.0]))  # one row, drawn twice
     once, again = data.photos["train"][part].images, data.photos["train"][part].images
+    assert once.shape == (2, 3, 32, 32) and data.photos["train"].preprocessing.size == (38, 38)  # crops only shrink
     assert torch.equal(once, again) and not torch.equal(*once)
     assert torch.equal(*data.photos["val"][part].images)
 

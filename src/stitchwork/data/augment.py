@@ -1,6 +1,6 @@
 """Random changes to training photos, on torchvision's v2 transforms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import nn
@@ -10,6 +10,7 @@ from stitchwork.errors import require
 from stitchwork.images.preprocessing import Preprocessing
 
 ASPECT_JITTER = 1.15
+LARGEST_SOURCE = 1.5
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Augment:
 
     horizontal_flip: bool = True
     vertical_flip: bool = False
-    crop: float = 0.8
+    crop: float = 0.7
     rotate: float = 0.0
     colour: float = 0.15
     hue: float = 0.0
@@ -44,8 +45,14 @@ class Augment:
             value = getattr(self, name)
             require(low <= value <= high, f"data.augment.{name} must be from {low} to {high}, but is {value}.")
 
+    def source(self, preprocessing: Preprocessing) -> Preprocessing:
+        """How to read photos for `build`: larger, as an enlarged crop would be blurrier than the photos scored."""
+        height, width = preprocessing.size
+        scale = min(self.crop**-0.5, LARGEST_SOURCE)
+        return replace(preprocessing, size=(round(height * scale), round(width * scale)))
+
     def build(self, preprocessing: Preprocessing) -> nn.Module:
-        """A transform of uint8 photos that are already at the network's size."""
+        """A transform from uint8 photos, read as `source` says, to the network's size."""
         height, width = preprocessing.size
         ratio = (width / height / ASPECT_JITTER, width / height * ASPECT_JITTER)
         filled = {"interpolation": v2.InterpolationMode.BILINEAR, "fill": list(preprocessing.fill)}
@@ -56,7 +63,8 @@ class Augment:
             "augmix": v2.AugMix(**filled),
         }
         steps = [
-            self.crop < 1 and v2.RandomResizedCrop((height, width), scale=(self.crop, 1), ratio=ratio),
+            self.crop < 1
+            and v2.RandomResizedCrop((height, width), (self.crop, 1), ratio, v2.InterpolationMode.BICUBIC),
             self.horizontal_flip and v2.RandomHorizontalFlip(),
             self.vertical_flip and v2.RandomVerticalFlip(),
             self.rotate and v2.RandomRotation(self.rotate, **filled),

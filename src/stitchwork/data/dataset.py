@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import Dataset
 
+from stitchwork.data.augment import Augment
 from stitchwork.data.sampler import Part
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.tasks.base import labelled_rows
@@ -38,7 +39,7 @@ class Photos(Dataset[Batch]):
         paths: pd.Series,
         targets: Sequence[np.ndarray],
         preprocessing: Preprocessing,
-        augment: nn.Module | None = None,
+        augment: Augment | None = None,
         seed: int = 0,
     ) -> None:
         self.paths = pa.array(paths)
@@ -46,7 +47,8 @@ class Photos(Dataset[Batch]):
         self.targets = [own.copy() for own in targets]
         for own, labelled in zip(self.targets, self.labelled.T, strict=True):
             own[~labelled] = 0
-        self.preprocessing, self.augment, self.seed = preprocessing, augment, seed
+        self.preprocessing = augment.source(preprocessing) if augment else preprocessing
+        self.augment, self.seed = augment and augment.build(preprocessing), seed
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -217,7 +217,7 @@ class ImageData(L.LightningDataModule):
         for index, name in enumerate(SPLIT_NAMES):
             if (chosen := rows.splits == index).any():
                 own = [values[chosen] for values in targets]
-                augment = self.augment.build(spec.preprocessing) if self.augment and index == TRAIN else None
+                augment = self.augment if index == TRAIN else None
                 self.photos[name] = Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed)
                 content = b"".join(array.tobytes() for array in (contents[chosen], *own))
                 self.fingerprints[name] = hashlib.sha256(content).hexdigest()[:16]

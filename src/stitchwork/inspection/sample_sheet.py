@@ -20,12 +20,13 @@ def save_sample_sheet(
 ) -> None:
     """One row per photo: as it is scored, then as several training steps might see it."""
     transforms = [augment.build(preprocessing)] * VIEWS if augment else []
+    source = augment.source(preprocessing) if augment else preprocessing
     rows = []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         for path in paths.sample(min(PHOTOS, len(paths)), random_state=seed):
-            photo = preprocessing.load(path)
-            views = [photo, *(transform(photo) for transform in transforms)]
+            larger = source.load(path)
+            views = [preprocessing.load(path), *(transform(larger) for transform in transforms)]
             rows.append([ImageOps.contain(to_pil_image(view), LARGEST_TILE) for view in views])
     width, height = (side + GAP for side in rows[0][0].size)
     sheet = Image.new("RGB", (GAP + width * len(rows[0]), HEADING + height * len(rows)), "#404040")

@@ -42,7 +42,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
             layer_decay: Each coarse stage of the backbone learns at this share of the next one's rate.
             optimizer: adamw, radam, adam, amsgrad, sgd, or a class path.
             optimizer_args: Further arguments of the optimiser, such as {betas: [0.9, 0.99]}.
-            weight_decay: Default: 0.01 for adamw and radam, 0.0001 for the others.
+            weight_decay: Default: 0.1 for adamw and radam, 0.0001 for the others.
             schedule: The rate's course after the warm-up.
             warmup: The share of all steps over which the rate first rises.
             schedule_epochs: Epochs between drops (step), per cycle (cyclical) or without progress (plateau).

@@ -18,7 +18,7 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "amsgrad": partial(optim.Adam, amsgrad=True),
     "sgd": partial(optim.SGD, momentum=0.9),
 }
-DECOUPLED_DECAY = 0.01
+DECOUPLED_DECAY = 0.1
 COUPLED_DECAY = 1e-4
 
 
