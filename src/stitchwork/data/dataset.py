@@ -48,7 +48,7 @@ class Photos(Dataset[Batch]):
         for own, labelled in zip(self.targets, self.labelled.T, strict=True):
             own[~labelled] = 0
         self.preprocessing = augment.source(preprocessing) if augment else preprocessing
-        self.augment, self.seed = augment and augment.build(preprocessing), seed
+        self.augment, self.seed = augment.build(preprocessing) if augment else None, seed
 
     def __len__(self) -> int:
         return len(self.paths)
