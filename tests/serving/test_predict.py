@@ -159,5 +159,5 @@ def test_a_run_that_is_stopped_while_finishing_ends_with_the_same_calibration(ca
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"finished": False}))
     assert stitchwork.fit(run / "config.yaml", {"trainer": {"default_root_dir": str(run.parent)}}) == run
     first, second = (stitchwork.load_model(own / "best.ckpt").spec.to_plain() for own in (calibrated_run, run))
-    assert first == second and first["tasks"]["coins"]["init_args"]["temperature"] > 1
+    assert first == second and min(first["tasks"]["coins"]["init_args"]["thresholds"]) < 0.5
     assert read_metrics(run) == pytest.approx(read_metrics(calibrated_run))

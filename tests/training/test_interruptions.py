@@ -149,9 +149,14 @@ def test_only_a_higher_max_epochs_touches_a_finished_run(config):
     constant = model_settings(schedule="constant", warmup=0), {"trainer": {"accelerator": "cpu"}}
     folder = stitchwork.fit(config, *constant)
     stitchwork.test(folder / "best.ckpt")
+    best = torch.load(folder / "best.ckpt")
+    best["stitchwork"]["scores"]["val/score"] = -1.0  # so that the extension is sure to find a better model
+    torch.save(best, folder / "best.ckpt")
     longer = {"trainer": {"max_epochs": 4}}
     assert stitchwork.fit(config, *constant, longer) == folder
-    assert_same_run(folder, undisturbed(config, *constant, longer))  # the old best's test scores are gone too
+    runs = (folder, undisturbed(config, *constant, longer))
+    torch.testing.assert_close(*(read_weights(run / "last.ckpt") for run in runs), rtol=0, atol=0)
+    assert "test/score" not in read_metrics(folder)  # it was the old best's
     saved = (folder / "last.ckpt").read_bytes()
     assert folder not in (stitchwork.fit(config, *constant, longer), stitchwork.fit(config, *constant))
     assert (folder / "last.ckpt").read_bytes() == saved
