@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 import sys
 from typing import Any
 
@@ -38,7 +39,7 @@ class StitchworkCLI(LightningCLI):
         self._subcommand_parsers = {}
         subcommands = parser.add_subcommands()
         for name, command in COMMANDS.items():
-            summary = str(inspect.getdoc(command.function)).partition(".")[0] + "."
+            summary = re.split(r"(?<=\.)\s", str(inspect.getdoc(command.function)))[0]
             self._subcommand_parsers[name] = own = self.init_parser(description=summary)
             if name in self.args:  # reading the signatures of commands that are not run would slow every start
                 command.add_arguments(own)

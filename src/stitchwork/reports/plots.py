@@ -16,7 +16,8 @@ def range_test_figure(
     left, right = figure.subplots(1, 2, sharex=True)
     left.plot(rates, total, color="black")
     lines = [right.plot(rates, losses)[0] for losses in by_task.values()]
-    for text in right.legend(lines, list(by_task), frameon=False, ncols=1 + len(lines) // 10).get_texts():
+    legend = figure.legend(lines, list(by_task), loc="outside right upper", frameon=False, ncols=1 + len(lines) // 16)
+    for text in legend.get_texts():
         text.set_parse_math(False)
     for axes, title, curves in ((left, "Total loss", [total]), (right, "Loss by task", list(by_task.values()))):
         marker = axes.axvline(suggestion, color="tab:red", linestyle="--", linewidth=1)
