@@ -161,3 +161,20 @@ def test_a_run_that_is_stopped_while_finishing_ends_with_the_same_calibration(ca
     first, second = (stitchwork.load_model(own / "best.ckpt").spec.to_plain() for own in (calibrated_run, run))
     assert first == second and min(first["tasks"]["coins"]["init_args"]["thresholds"]) < 0.5
     assert read_metrics(run) == pytest.approx(read_metrics(calibrated_run))
+
+
+def test_predictions_never_replace_the_runs_own_labels(cli, best, scenes):
+    labels = scenes.read_bytes()
+    cli("predict", "--ckpt_path", best, "--input", scenes.parent / "photos", "--output", scenes).refused("run's labels")
+    assert scenes.read_bytes() == labels
+
+
+def test_the_predictor_names_what_it_cannot_use(best, scenes, tmp_path):
+    content = next(scenes.parent.glob("photos/*/*.png")).read_bytes()
+    (tmp_path / "cut.png").write_bytes(content[:3000])
+    predictor = stitchwork.Predictor(best)
+    for bad, fragment in ((None, "NoneType"), (content, "bytes"), (Image.open(tmp_path / "cut.png"), "cut.png")):
+        with pytest.raises(stitchwork.StitchworkError, match=fragment):
+            predictor.predict(bad)
+    with pytest.raises(stitchwork.StitchworkError, match="abacus"):
+        stitchwork.Predictor(best, device="abacus")

@@ -36,10 +36,23 @@ def read_table(path: Path) -> pd.DataFrame:
     grid.index = f"{path.name} row " + (grid.index + 1).astype("str")
     filled = (grid != "").any(axis=1).to_numpy()
     require(filled.any(), f"{path} is empty.")
+    if suffix not in PARQUET and _starts_with_full_title(grid, filled):
+        filled = filled & (np.arange(len(filled)) > filled.argmax())
     table = grid[filled] if suffix in PARQUET else _below_header(grid[filled], widths[filled], path)
     table.columns = table.columns.str.strip(PADDING)
     table.attrs = about
     return table
+
+
+def _starts_with_full_title(grid: pd.DataFrame, filled: np.ndarray) -> bool:
+    """Over a narrow table, a title is as full as the header. It shows by a gap, then a row of names, then photos."""
+    top = np.flatnonzero(filled)[:3]
+    if len(top) < 3 or top[1] == top[0] + 1:
+        return False
+    title, header, first = (grid.iloc[row] for row in top)
+    names = header[header != ""].tolist()
+    heads_all = len(names) >= max((title != "").sum(), (first != "").sum())
+    return heads_all and not any(map(is_photo_name, names)) and any(map(is_photo_name, first))
 
 
 def _below_header(grid: pd.DataFrame, widths: np.ndarray, path: Path) -> pd.DataFrame:
@@ -69,7 +82,9 @@ def _looks_like_data(header: pd.Series, below: pd.DataFrame) -> bool:
     names = header[header != ""]
     numbers = [are_numbers([name]) for name in names]
     recurring = [name in below[column].tolist() for column, name in names.items()]
-    return any(map(is_photo_name, names)) or bool(any(numbers) and np.logical_or(numbers, recurring).all())
+    unexplained = names[~np.logical_or(numbers, recurring)]
+    id_beside_labels = any(recurring) and len(unexplained) == 1 and unexplained.str.contains(r"\d\d").all()
+    return any(map(is_photo_name, names)) or bool(any(numbers) and unexplained.empty) or bool(id_beside_labels)
 
 
 def _require_even_rows(table: pd.DataFrame, widths: np.ndarray, header_width: int, path: Path) -> None:

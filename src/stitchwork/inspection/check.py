@@ -10,7 +10,7 @@ from stitchwork.data.spec import Spec
 from stitchwork.data.splits import TRAIN
 from stitchwork.files import atomic_write, csv_bytes
 from stitchwork.inspection.copies import conflicting_labels, exact_copies, near_copies
-from stitchwork.inspection.counts import class_counts, coverage, dependent_tasks, rare_classes
+from stitchwork.inspection.counts import class_counts, coverage, dependent_tasks, has_label, rare_classes
 from stitchwork.inspection.printing import print_counts, print_findings
 from stitchwork.inspection.sample_sheet import save_sample_sheet
 from stitchwork.reports.console import say
@@ -40,7 +40,11 @@ def check(*configs: str | Path | Config) -> Checked:
             model.build(Spec(data.tasks, preprocessing))
 
     tasks = [task for task in data.tasks if task.name in found.labels]
-    classes = {name: class_counts(own, rows.splits, data.draws) for name, own in found.labels.items() if len(own)}
+    classes = {
+        task.name: class_counts(found.labels[task.name], has_label(task, rows), rows.splits, data.draws)
+        for task in data.tasks
+        if len(found.labels.get(task.name, ()))
+    }
     covered = coverage(tasks, rows)
     findings = [
         Finding("Rows left out by `data.drop`", found.dropped),

@@ -26,13 +26,17 @@ def split_names(splits: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes(splits, SPLIT_NAMES).remove_unused_categories()
 
 
+def has_label(task: Task, rows: Rows) -> np.ndarray:
+    return (cells_of(task, rows) != "").any(axis=1).to_numpy()
+
+
 def coverage(tasks: Sequence[Task], rows: Rows) -> pd.DataFrame:
     """Labelled rows, by task and split."""
-    labelled = {task.name: (cells_of(task, rows) != "").any(axis=1).to_numpy() for task in tasks}
+    labelled = {task.name: has_label(task, rows) for task in tasks}
     return pd.DataFrame(labelled, index=range(len(rows))).groupby(split_names(rows.splits)).sum().T
 
 
-def class_counts(labels: pd.Series, splits: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
+def class_counts(labels: pd.Series, labelled: np.ndarray, splits: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
     """Rows by class and split, and each class's share of the task's training rows before and after oversampling."""
     counts = labels.groupby([labels, split_names(splits)[labels.index]], observed=False).size().unstack()
     counts.columns = list(counts.columns)
@@ -40,7 +44,7 @@ def class_counts(labels: pd.Series, splits: np.ndarray, draws: np.ndarray) -> pd
     drawn[splits <= TRAIN] = draws
     for heading, weights in zip(SHARES, ((splits <= TRAIN).astype(float), drawn), strict=True):
         by_class = pd.Series(weights[labels.index]).groupby(labels.to_numpy()).sum()
-        counts[heading] = by_class / (weights[labels.index.unique()].sum() or 1)
+        counts[heading] = by_class / (weights[labelled].sum() or 1)
     return counts.loc[sorted_names(counts.index)]
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -135,12 +136,21 @@ def _group_settings(table: pd.DataFrame, splits: np.ndarray) -> tuple[list[str],
         warning = f"{crossing:,} of them cross the given split, which flatters the scores; use with `split: null`"
         line = comment(setting("group", group, warning))
     else:
-        line = setting("group", group, f"the photos of each of its {names.nunique():,} values stay in one split")
+        line = setting(
+            "group", group, f"its {names.nunique():,} values each stay in one split; if a label, move it to tasks"
+        )
     return [line], table.drop(columns=group)
 
 
 def _label_settings(table: pd.DataFrame, training: np.ndarray, path: Path) -> list[str]:
     guesses = guess_tasks(table, training)
+    for name, guess in guesses.items():
+        for mark in guess.missing:  # `missing` holds for all tasks, and must not swallow another's class
+            owners = (other for other, its in guesses.items() if its.kind and mark not in its.missing)
+            if owner := next((other for other in owners if other in table and (table[other] == mark).any()), None):
+                guesses[name] = replace(
+                    guess, kind=None, reason=f"empty its {mark!r} cells; that is a class of {owner}"
+                )
     left_out = [f"{flow(name)} ({guess.reason})" for name, guess in guesses.items() if not guess.kind]
     tasks = [line for name, guess in guesses.items() if guess.kind for line in _task(name, guess)]
     require(tasks, "\n  ".join([f"{path} has no column that looks like a label.", *left_out[:20]]))

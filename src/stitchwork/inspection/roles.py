@@ -11,6 +11,7 @@ GROUP_WORDS = (
     "group patient subject participant person case animal house property listing plant tree specimen sample slide "
     "lesion study session visit video sequence scene site plot"
 )
+KIND_OR_GROUP = ("animal", "plant", "tree", "lesion", "scene")  # a group only if its values are numbered
 ID_WORDS = "id uuid no nr number name"
 LEAST_GROUPS, LEAST_UNNAMED_GROUPS, LARGEST_UNNAMED_GROUP = 8, 20, 20
 
@@ -35,6 +36,8 @@ def find_group_columns(table: pd.DataFrame) -> list[str]:
         if len(names) < len(table) / 2 or groups == len(names) or mentions(heading, CLASS_WORDS):
             continue
         words = words_of(heading)
+        if " ".join(words) in KIND_OR_GROUP and not names.str.contains(r"\d").any():
+            continue
         named = bool(words) and set(words) <= {*GROUP_WORDS.split(), *ID_WORDS.split()} and words != ["number"]
         if (named or words[-1:] == ["id"]) and groups >= LEAST_GROUPS:
             ranked.append((not mentions(heading, GROUP_WORDS), groups, heading))

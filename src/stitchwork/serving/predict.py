@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lightning as L
 import numpy as np
@@ -46,12 +46,15 @@ def predict(
     require(output.resolve() != source.resolve(), f"--output: {output} is the input. Choose another name.")
     require(not output.is_dir(), f"--output: {output} is a folder. Name a file.")
     predictor = Predictor(ckpt_path, plugins=plugins)
+    table = predictor.data_settings["table"]
+    own_tables = [Path(path).resolve() for path in (table.values() if isinstance(table, dict) else [table]) if path]
+    require(output.resolve() not in own_tables, f"--output: {output} holds this run's labels. Choose another name.")
     if flip:
         predictor.require_flip_invariance()
     given = {key: value for key, value in (data or {}).items() if value is not None}
     settings: Config = predictor.data_settings | {"workers": None} | given
     require(settings["batch_size"] > 0, f"data.batch_size must be 1 or more, but is {settings['batch_size']}.")
-    rows = _read_input(source, settings, given, predictor.data_settings["table"])
+    rows = _read_input(source, settings, given, own_tables)
     with processes(section), ExitStack() as stack:
         runner = make_trainer(placement(section), precision="32-true")
         write = on_every_rank(lambda: stack.enter_context(table_writer(output)) if is_first_rank() else None)
@@ -68,7 +71,7 @@ def predict(
     return output
 
 
-def _read_input(source: Path, settings: Config, given: Config, training_table: Any) -> Rows:
+def _read_input(source: Path, settings: Config, given: Config, own_tables: list[Path]) -> Rows:
     require_path(source, "--input")
     if source.is_dir():
         return rows_from_folder(source)
@@ -76,8 +79,7 @@ def _read_input(source: Path, settings: Config, given: Config, training_table: A
         names = pd.Series([str(source)], index=["--input"], dtype="str")
         return Rows(pd.DataFrame(index=names.index), names, names, np.zeros(1, dtype=int))
     # The run's `root` is where its own tables' names start from; a new table's start from its own folder.
-    own = training_table.values() if isinstance(training_table, dict) else [training_table]
-    root = settings["root"] if str(source.absolute()) in own else given.get("root")
+    root = settings["root"] if source.resolve() in own_tables else given.get("root")
     return rows_from_table(source, settings["image"], root)
 
 

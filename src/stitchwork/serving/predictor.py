@@ -15,6 +15,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from stitchwork.errors import StitchworkError, require
 from stitchwork.images.colour import to_srgb
 from stitchwork.images.deep import deep_values, extremes, range_holding, to_8_bits
+from stitchwork.images.read import DECODER_ERRORS
 from stitchwork.models.base import full_precision
 from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.loading import model_from_checkpoint
@@ -30,7 +31,11 @@ class Predictor:
 
     def __init__(self, ckpt_path: str | Path, device: str | torch.device = "cpu", plugins: Sequence[str] = ()) -> None:
         import_plugins(plugins)
-        checkpoint = read_checkpoint(ckpt_path)
+        checkpoint, device = read_checkpoint(ckpt_path), "cuda" if device == "gpu" else device
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise StitchworkError(f"device: {device!r} is not available here. Try 'cpu'.") from error
         self.data_settings: dict[str, Any] = checkpoint[KEY]["config"]["data"]
         self.model = model_from_checkpoint(checkpoint).eval().to(device, memory_format=torch.channels_last)
         self.tasks, self.preprocessing = self.model.spec.tasks, self.model.spec.preprocessing
@@ -49,6 +54,10 @@ class Predictor:
         require(batch_size > 0, f"batch_size must be 1 or more, but is {batch_size}.")
         if flip:
             self.require_flip_invariance()
+        require(
+            isinstance(photos, Photo | Iterable) and not isinstance(photos, bytes | pd.DataFrame),
+            f"Cannot predict on a {type(photos).__name__}. Give paths, PIL images or arrays.",
+        )
         stacked = isinstance(photos, np.ndarray | Tensor) and (photos.ndim == 4 or photos.dtype == object)
         waiting: Any = iter([photos] if isinstance(photos, Photo) and not stacked else photos)  # type: ignore[arg-type]
         parts = []
@@ -92,7 +101,10 @@ class Predictor:
     def _pixels(self, photo: Photo) -> Tensor:
         if isinstance(photo, str | Path):
             return self.preprocessing.load(photo)
-        image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
+        try:
+            image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
+        except DECODER_ERRORS as error:  # PIL decodes only now
+            raise StitchworkError(f"{getattr(photo, 'filename', '') or 'A photo'} cannot be read ({error}).") from error
         if (values := deep_values(image, "", deep_colour=False)) is not None:
             image = to_8_bits(image, values, self.preprocessing.value_range or range_holding(*extremes(values)))
         return pil_to_tensor(self.preprocessing.fit(to_srgb(image)))
