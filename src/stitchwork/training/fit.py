@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 from stitchwork.data.module import ImageData
 from stitchwork.data.splits import SPLIT_NAMES
 from stitchwork.files import atomic_write, csv_bytes, write_text
+from stitchwork.models import MultiTaskModel
 from stitchwork.models.checkpoint import read_checkpoint
 from stitchwork.ranks import is_first_rank, on_every_rank, on_first_rank
 from stitchwork.reports.console import say, score_table, tolerating_failure
@@ -38,7 +39,7 @@ def fit(*configs: str | Path | Config) -> Path:
     with processes(section), ExitStack() as stack:
         claim: Any = on_every_rank(lambda: is_first_rank() and _claim(config, sources, data, stack))
         earlier = on_first_rank(lambda: claim.folder and (claim.folder / LAST).exists() and claim.folder / LAST)
-        on_every_rank(lambda: build(model, data, config, read_checkpoint(earlier) if earlier else None))
+        step = on_every_rank(lambda: _build(model, data, config, earlier))
         folder = on_first_rank(lambda: _begin(claim, config, data))
         counts = ", ".join(f"{len(photos):,} {split}" for split, photos in data.photos.items())
         lines = [f"tasks: {', '.join(config['data']['tasks'])}", f"photos: {counts}", *model.describe()]
@@ -50,7 +51,7 @@ def fit(*configs: str | Path | Config) -> Path:
             model.hparams["lr"] = range_test.suggestion
             say(f"  the range test chose lr {range_test.suggestion:g}")
         history = HistoryLogger(folder)
-        on_first_rank(lambda: history.rewind(read_checkpoint(earlier)["global_step"] if earlier else -1))
+        on_first_rank(lambda: history.rewind(step))
         run = _start_wandb(claim, config, data, stack) if claim and section["logger"] is not False else None
         loggers: list[Logger] = [history, *([TolerantWandbLogger(experiment=run, save_dir=folder)] if run else [])]
         scored, ended = train(model, data, config, folder, loggers, continued=bool(earlier))
@@ -68,6 +69,13 @@ def _claim(config: Config, sources: dict[str, str], data: ImageData, stack: Exit
     root = Path(config["trainer"]["default_root_dir"] or ".")
     essentials = identity(config, data.fingerprints, starting_weights(config))
     return RunClaim(root, essentials, config["trainer"]["max_epochs"] or -1, sources, stack)
+
+
+def _build(model: MultiTaskModel, data: ImageData, config: Config, earlier: Path | None) -> int:
+    """Returns the step that an earlier launch reached, or -1 for a new run."""
+    continued = read_checkpoint(earlier) if earlier else None
+    build(model, data, config, continued)
+    return continued["global_step"] if continued else -1
 
 
 def _begin(claim: RunClaim, config: Config, data: ImageData) -> Path:
