@@ -8,7 +8,7 @@ WORKDIR /opt/stitchwork
 # The dependencies first, under an empty package, so that a change to the source leaves this layer cached.
 COPY pyproject.toml constraints.txt ./
 RUN mkdir -p src/stitchwork && touch README.md src/stitchwork/__init__.py \
-    && pip install --constraint constraints.txt '.[export,dashboard]' \
+    && pip install --constraint constraints.txt '.[balancing,dashboard,export]' \
     && pip uninstall --yes stitchwork && rm -r build src
 
 COPY README.md LICENSE ./

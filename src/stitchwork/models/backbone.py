@@ -13,6 +13,8 @@ from stitchwork.models.stages import Stage, cut_into_stages
 from stitchwork.models.tower import Tower
 from stitchwork.models.tracing import Root, trace_blocks, trace_whole
 
+NOT_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir", "num_classes", "features_only", "in_chans")
+
 
 def pretrained_config(name: str) -> PretrainedCfg:
     """The size and normalisation that the weights called `name` were trained with."""
@@ -27,9 +29,13 @@ def pretrained_config(name: str) -> PretrainedCfg:
         raise StitchworkError(f"backbone: timm has no weights {name!r}. {suggest(name, choices)}") from error
 
 
-def create_model(name: str, size: tuple[int, int], weights: bool | str, drop_path: float = 0.0) -> nn.Module:
+def create_model(
+    name: str, size: tuple[int, int], weights: bool | str, drop_path: float = 0.0, /, **arguments: Any
+) -> nn.Module:
     """The model without its classifier. `weights` is a file, True for the hub's, or False for random ones."""
     config = pretrained_config(name)
+    for key in arguments:  # a checkpoint carries these, so they must not make timm open a file or an address
+        require(not key.startswith(NOT_ARGUMENTS), f"backbone_args cannot set {key!r}, only the architecture.")
     options: dict[str, Any] = {"num_classes": 0, "drop_rate": 0.0, "drop_path_rate": drop_path or None}
     if config.fixed_input_size and size != config.input_size[1:]:
         options["img_size"] = size[0] if size[0] == size[1] else size
@@ -37,11 +43,12 @@ def create_model(name: str, size: tuple[int, int], weights: bool | str, drop_pat
         require(Path(weights).is_file(), f"weights: there is no file {weights}.")
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": weights.endswith(".npz")}
     try:
-        return timm.create_model(name, pretrained=bool(weights), **options)
+        return timm.create_model(name, pretrained=bool(weights), **options | arguments)
     except Exception as error:  # timm passes on whatever the hub client, the file reader or the constructor raised
         cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0][:200] if str(error) else ''}"
         if not weights or isinstance(error, TypeError | AssertionError):
-            remedy = f"It may not take `drop_path`, or a `data.size` other than {list(config.input_size[1:])}."
+            unusual = "these `backbone_args`" if arguments else "`drop_path`"
+            remedy = f"It may not take {unusual}, or a `data.size` other than {list(config.input_size[1:])}."
         elif weights is True:
             remedy = "Check the network, give a local file as `weights`, or set `pretrained: false`."
         else:

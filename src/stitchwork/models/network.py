@@ -38,6 +38,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         dropout: float = 0.2,
         drop_path: float = 0.0,
         head_layers: list[int] | None = None,
+        backbone_args: dict[str, Any] | None = None,
     ) -> None:
         """
         Args:
@@ -50,6 +51,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
             dropout: Dropout before each dense layer after the backbone.
             drop_path: Stochastic depth, for backbones that have it.
             head_layers: The widths of hidden layers in each task's head.
+            backbone_args: Further arguments of the backbone's constructor, such as {output_stride: 16}.
         """
         super().__init__()
         self.save_hyperparameters(ignore="kwargs", logger=False)  # collects subclasses' arguments too
@@ -62,6 +64,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         if unfreeze is None:
             self.unfreeze_setting = DEFAULT_UNFREEZE if pretrained or weights or init_from else 1.0
         self.dropout, self.drop_path, self.head_layers = dropout, drop_path, head_layers or []
+        self.backbone_args = backbone_args or {}
         self.layout: dict[str, Any] = {}  # stage names that settings resolved to, so that they outlive new rules
         self.notes: list[str] = []
 
@@ -86,7 +89,8 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.preprocessing.size
-        backbone = Backbone(self.backbone_name, create_model(self.backbone_name, size, weights, self.drop_path), size)
+        whole = create_model(self.backbone_name, size, weights, self.drop_path, **self.backbone_args)
+        backbone = Backbone(self.backbone_name, whole, size)
         self.plan = FreezePlan(backbone, self.unfreeze_setting)  # type: ignore[arg-type]
         self.depths = backbone.depths()
         starts = [
