@@ -9,6 +9,7 @@ from timm.models import PretrainedCfg, group_parameters, split_model_name_tag
 from torch import nn
 
 from stitchwork.errors import StitchworkError, abridge, require, suggest
+from stitchwork.models import small_cnn  # noqa: F401 (registers itself with timm)
 from stitchwork.models.stages import Stage, cut_into_stages
 from stitchwork.models.tower import Tower
 from stitchwork.models.tracing import Root, trace_blocks, trace_whole
@@ -29,6 +30,13 @@ def pretrained_config(name: str) -> PretrainedCfg:
         raise StitchworkError(f"backbone: timm has no weights {name!r}. {suggest(name, choices)}") from error
 
 
+def is_untrained(name: str) -> bool:
+    """Whether the architecture declares that it has no published weights. One that says nothing may load its own."""
+    architecture = split_model_name_tag(name)[0]
+    pretrained_config(name)
+    return timm.models.get_pretrained_cfg(architecture) is not None and not timm.is_model_pretrained(architecture)
+
+
 def create_model(
     name: str, size: tuple[int, int], weights: bool | str, drop_path: float = 0.0, /, **arguments: Any
 ) -> nn.Module:
@@ -44,6 +52,8 @@ def create_model(
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": weights.endswith(".npz")}
     try:
         return timm.create_model(name, pretrained=bool(weights), **options | arguments)
+    except StitchworkError:
+        raise
     except Exception as error:  # timm passes on whatever the hub client, the file reader or the constructor raised
         cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0][:200] if str(error) else ''}"
         if not weights or isinstance(error, TypeError | AssertionError):

@@ -59,6 +59,8 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         require(schedule_epochs > 0, f"schedule_epochs must be 1 or more, but is {schedule_epochs}.")
         require(0 < schedule_drop <= 1, f"schedule_drop must be above 0 and at most 1, but is {schedule_drop}.")
         require((weight_decay or 0) >= 0, f"weight_decay cannot be negative, but is {weight_decay}.")
+        if self.hparams["pretrained"] and not self.backbone_weights and not self.init_from:
+            self.notes.append(f"{self.backbone_name} has no published weights, so it starts from random ones")
         self.layer_decay = layer_decay
         self.optimizer_name, self.optimizer_args = optimizer, optimizer_args or {}
         self.weight_decay = default_weight_decay(optimizer) if weight_decay is None else weight_decay

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stitchwork.data.spec import Spec
 from stitchwork.errors import require
-from stitchwork.models.backbone import Backbone, create_model, pretrained_config
+from stitchwork.models.backbone import Backbone, create_model, is_untrained
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
 from stitchwork.models.stages import State
@@ -55,7 +55,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         """
         super().__init__()
         self.save_hyperparameters(ignore="kwargs", logger=False)  # collects subclasses' arguments too
-        pretrained_config(backbone)
+        pretrained = not is_untrained(backbone) and pretrained
         require(0 <= dropout < 1, f"dropout must be from 0 to below 1, but is {dropout}.")
         require(0 <= drop_path < 1, f"drop_path must be from 0 to below 1, but is {drop_path}.")
         require(all(width > 0 for width in head_layers or []), "head_layers must be widths above 0.")
