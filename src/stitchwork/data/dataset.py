@@ -1,7 +1,7 @@
 """Loading one rank's part of a step."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,27 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from stitchwork.data.augment import Augment
+from stitchwork.data.cache import Records
+from stitchwork.data.pixel_cache import PixelCache
 from stitchwork.data.sampler import Part
+from stitchwork.data.views import Views
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.tasks.base import labelled_rows
+from stitchwork.threads import in_threads
 
 PADDING = -1
 
 
+class PartlyStored(NamedTuple):
+    """The frozen stages' output where the cache has it, and photos for the rest."""
+
+    records: Tensor  # uint8 (rows, bytes)
+    missing: dict[int, int]  # the cache's slot for each row that it lacks
+    images: Tensor | None
+
+
 class Batch(NamedTuple):
-    images: Tensor  # uint8 (rows, 3, height, width)
+    images: Any  # uint8 (rows, 3, height, width), or what the frozen stages make of that; a model takes either
     targets: list[Tensor]  # one per task; zero in unlabelled rows
     labelled: Tensor  # bool (rows, tasks)
     step_counts: tuple[int, ...]  # each task's labelled rows in the whole optimiser step
@@ -42,6 +54,8 @@ class Photos(Dataset[Batch]):
         augment: Augment | None = None,
         seed: int = 0,
     ) -> None:
+        self.pixels: PixelCache | None = None
+        self.stored: tuple[Views, Records] | None = None
         self.paths = pa.array(paths)
         self.labelled = np.array([labelled_rows(own) for own in targets], dtype=bool).reshape(-1, len(paths)).T
         self.targets = [own.copy() for own in targets]
@@ -58,11 +72,12 @@ class Photos(Dataset[Batch]):
         real = part.stop > part.start
         places = np.arange(part.start, part.stop) if real else np.array([0, len(part.step_rows) - 1])
         rows = part.step_rows[places]
-        images = [
-            self._image(row, part.epoch, part.first_draw + at) for row, at in zip(rows, places.tolist(), strict=True)
-        ]
+        if self.stored:
+            images: Any = self._partly_stored(*self.stored, rows, part.visits[places])  # type: ignore[index]
+        else:
+            images = self._images(rows, [(self.seed, part.epoch, part.first_draw + at) for at in places.tolist()])
         return Batch(
-            torch.stack(images),
+            images,
             [torch.from_numpy(own[rows]) for own in self.targets],
             torch.from_numpy(self.labelled[rows] & real),
             tuple(self.labelled[part.step_rows].sum(axis=0).tolist()),
@@ -70,10 +85,23 @@ class Photos(Dataset[Batch]):
             torch.from_numpy(rows if real else np.full_like(rows, PADDING)),
         )
 
-    def _image(self, row: int, epoch: int, draw: int) -> Tensor:
-        image = self.preprocessing.load(self.paths[row].as_py())
-        if self.augment is None:
-            return image
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.seed, epoch, draw))
-            return self.augment(image)
+    def _partly_stored(self, views: Views, records: Records, rows: np.ndarray, visits: np.ndarray) -> PartlyStored:
+        found = np.empty((len(rows), records.size), np.uint8)
+        slots = map(views.slot, rows, visits)
+        missing = {place: slot for place, slot in enumerate(slots) if not records.read(slot, found[place])}
+        seeds = [views.seed_keys(rows[place], visits[place]) for place in missing]
+        images = self._images(rows[list(missing)], seeds) if missing else None
+        return PartlyStored(torch.from_numpy(found), missing, images)
+
+    def _images(self, rows: np.ndarray, seed_keys: Sequence[tuple[int, ...]]) -> Tensor:
+        images = in_threads(self._read, rows.tolist())
+        if self.augment:
+            with torch.random.fork_rng(devices=[]):
+                for place, keys in enumerate(seed_keys):
+                    torch.default_generator.manual_seed(derive_seed(*keys))
+                    images[place] = self.augment(images[place])
+        return torch.stack(images)
+
+    def _read(self, row: int) -> Tensor:
+        path = self.paths[row].as_py()
+        return self.pixels.load(row, path) if self.pixels else self.preprocessing.load(path)

@@ -1,9 +1,10 @@
 """The `data` section of a config."""
 
+import copy
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 import lightning as L
 import numpy as np
@@ -12,16 +13,19 @@ from torch.utils.data import DataLoader
 
 from stitchwork.data.assignment import SplitRecord, assign_splits, record_splits
 from stitchwork.data.augment import Augment
+from stitchwork.data.cache import Cache, Records
 from stitchwork.data.dataset import Batch, Photos
 from stitchwork.data.findings import Finding, copies_across_splits, leaked_rows, similar_spellings
 from stitchwork.data.loading import make_loader
 from stitchwork.data.oversampling import expected_draws
+from stitchwork.data.pixel_cache import PixelCache
 from stitchwork.data.sampler import StepSampler
 from stitchwork.data.sources import Rows, read_splits, rows_from_class_folders, rows_from_table, rows_from_tables
 from stitchwork.data.spec import Spec, about_task
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN
 from stitchwork.data.survey import Survey, examine_photos
 from stitchwork.data.table import find_column, select_columns
+from stitchwork.data.views import Views
 from stitchwork.errors import require, suggest
 from stitchwork.images.preprocessing import Preprocessing, ResizeRule
 from stitchwork.problems import Problems, notice
@@ -45,6 +49,14 @@ class Examination:
         """The findings that matter enough to be repeated whenever training starts."""
         spellings = similar_spellings(self.labels, self.rows.cells.index)
         return [found for found in (spellings, copies_across_splits(self.rows, self.survey.copies)) if found.cases]
+
+
+class Shortcut(Protocol):
+    """Turns a batch's photos into the frozen stages' output."""
+
+    stored: tuple[Views, Records] | None
+
+    def __call__(self, images: Any) -> Any: ...
 
 
 class ImageData(L.LightningDataModule):
@@ -73,6 +85,9 @@ class ImageData(L.LightningDataModule):
         oversample_strength: float = 1.0,
         batch_size: int = 32,
         workers: int | None = None,
+        views: int | Literal["fresh"] | None = None,
+        cache_folder: str | None = None,
+        cache_gigabytes: float | None = None,
     ) -> None:
         """
         Args:
@@ -97,6 +112,10 @@ class ImageData(L.LightningDataModule):
             oversample_strength: 1 draws all classes equally often; 0.5 goes halfway there.
             batch_size: Rows per optimiser step, over all devices and accumulation together.
             workers: Loading processes per device. Default: chosen from the hardware.
+            views: How many augmented views of a photo training goes round, keeping the frozen stages' output for each.
+                `fresh` augments anew at every draw. Default: half the epochs and at least 5, if most layers are frozen.
+            cache_folder: Where resized photos and that output are kept. Default: the user's cache folder.
+            cache_gigabytes: The most that is kept there, by all runs together. Default: 20.
         """
         super().__init__()
         require((table is None) != (folder is None), "data: give either `table` or `folder`.")
@@ -104,6 +123,7 @@ class ImageData(L.LightningDataModule):
         require(not folder or len(tasks) == 1, "data.folder gives one label per photo. For more tasks, use a table.")
         require(not (folder and group), "data.group names a column, so it needs a table.")
         require(batch_size > 0, f"data.batch_size must be 1 or more, but is {batch_size}.")
+        require(not isinstance(views, int) or views > 0, f"data.views must be 1 or more, or `fresh`, but is {views}.")
         require(0 <= oversample_strength <= 1, "data.oversample_strength must be from 0 to 1.")
         require(
             val_share > 0 and test_share >= 0 and val_share + test_share < 1,
@@ -123,6 +143,8 @@ class ImageData(L.LightningDataModule):
         self.resize, self.augment = resize, augment
         self.oversample, self.oversample_strength = oversample or [], oversample_strength
         self.batch_size, self.workers = batch_size, workers
+        self.views, self.cache = views, Cache(cache_folder, cache_gigabytes)
+        self.shortcuts: dict[str, Shortcut] = {}  # by split
         self.seed = 0
         self.start = (0, 0)  # the epoch and step at which training picks up
 
@@ -207,7 +229,7 @@ class ImageData(L.LightningDataModule):
     def use(self, spec: Spec, rows: Rows, contents: np.ndarray) -> None:
         """Serve these rows, which already have their splits, for tasks that are already fitted."""
         self.spec, self.images, self.splits = spec, rows.images.reset_index(drop=True), rows.splits
-        targets = []
+        self.contents, targets = contents, []
         for task in spec.tasks:
             cells = cells_of(task, rows)
             with about_task(task.name):
@@ -222,9 +244,20 @@ class ImageData(L.LightningDataModule):
                 content = b"".join(array.tobytes() for array in (contents[chosen], *own))
                 self.fingerprints[name] = hashlib.sha256(content).hexdigest()[:16]
 
+    def views_of(self, split: str, each: int = 1, draws: np.ndarray | None = None) -> Views:
+        return Views(self.contents, self.splits == SPLIT_NAMES.index(split), each, draws)
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        shortcut = self.trainer and self.shortcuts.get("train" if self.trainer.training else "val")
+        return batch._replace(images=shortcut(batch.images)) if shortcut else batch
+
     def loader(self, split: str) -> DataLoader[Batch]:
         assert self.trainer is not None
-        photos, trainer = self.photos[split], self.trainer
+        photos, trainer = copy.copy(self.photos[split]), self.trainer
+        if split in self.shortcuts:
+            photos.stored = self.shortcuts[split].stored
+        if trainer.state.fn == "fit":  # otherwise each photo is read only once
+            photos.pixels = PixelCache(self.cache, self.views_of(split), photos.preprocessing)
         plan = (len(photos), self.batch_size, trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches)
         sampler = StepSampler(*plan, self.draws, self.seed, self.start) if split == "train" else StepSampler(*plan)
         return make_loader(photos, sampler, trainer, self.workers)

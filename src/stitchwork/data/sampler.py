@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from torch.utils.data import Sampler
 
 
@@ -17,6 +18,7 @@ class Part:
     stop: int
     epoch: int
     first_draw: int  # the position of the step's first row in its epoch
+    visits: np.ndarray | None = None  # about how often each of the step's rows has been drawn before in the run
 
 
 class StepSampler(Sampler[Part]):
@@ -58,10 +60,18 @@ class StepSampler(Sampler[Part]):
         hits = np.searchsorted(np.cumsum(self.draws[shuffled]), np.arange(self.rows) + random.uniform(1e-6, 1 - 1e-6))
         return random.permutation(shuffled[hits.clip(max=self.rows - 1)])
 
+    def _visits(self, order: np.ndarray) -> np.ndarray:
+        if self.draws is None:
+            return np.zeros_like(order)
+        in_earlier_epochs = (self.epoch * self.draws[order] + 1e-6).astype(int)
+        return in_earlier_epochs + pd.Series(order).groupby(order, sort=False).cumcount().to_numpy()
+
     def __iter__(self) -> Iterator[Part]:
         order, epoch, parts = self.order(), self.epoch, self.ranks * self.accumulate
+        visits = self._visits(order)
         for step in range(self.start[1] if epoch == self.start[0] else 0, self.steps):
-            first = step * self.rows // self.steps
-            rows = order[first : (step + 1) * self.rows // self.steps]
+            first, end = step * self.rows // self.steps, (step + 1) * self.rows // self.steps
+            rows = order[first:end]
             for part in range(self.rank, parts, self.ranks):
-                yield Part(rows, part * len(rows) // parts, (part + 1) * len(rows) // parts, epoch, first)
+                start, stop = part * len(rows) // parts, (part + 1) * len(rows) // parts
+                yield Part(rows, start, stop, epoch, first, visits[first:end])

@@ -38,10 +38,14 @@ def is_untrained(name: str) -> bool:
 
 
 def create_model(
-    name: str, size: tuple[int, int], weights: bool | str, drop_path: float = 0.0, /, **arguments: Any
+    name: str,
+    size: tuple[int, int],
+    weights: bool | str,
+    drop_path: float = 0.0,
+    arguments: dict[str, Any] | None = None,
 ) -> nn.Module:
     """The model without its classifier. `weights` is a file, True for the hub's, or False for random ones."""
-    config = pretrained_config(name)
+    config, arguments = pretrained_config(name), arguments or {}
     for key in arguments:  # a checkpoint carries these, so they must not make timm open a file or an address
         require(not key.startswith(NOT_ARGUMENTS), f"backbone_args cannot set {key!r}, only the architecture.")
     options: dict[str, Any] = {"num_classes": 0, "drop_rate": 0.0, "drop_path_rate": drop_path or None}

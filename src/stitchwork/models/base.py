@@ -11,10 +11,12 @@ from torch import Tensor, nn, optim
 from stitchwork.data.dataset import PADDING, Batch, derive_seed
 from stitchwork.errors import require
 from stitchwork.models.checkpoint import KEY
-from stitchwork.models.network import MultiTaskNetwork
+from stitchwork.models.cpu_kernels import quick_kernels
+from stitchwork.models.network import Midway, MultiTaskNetwork
 from stitchwork.models.optimizers import default_weight_decay, find_optimizer, parameter_groups
 from stitchwork.models.schedules import Schedule, ScheduleName
 from stitchwork.models.scoring import Scorer
+from stitchwork.models.slices import infer_in_slices
 from stitchwork.models.sync_batch_norm import SharedBatchNorm
 
 LARGEST_RATE = 10.0
@@ -123,7 +125,8 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
 
     def task_losses(self, batch: Batch) -> Tensor:
         """This part's share of each task's mean loss. Summed over a step's parts and ranks, they give that mean."""
-        with SharedBatchNorm(counts=batch.rows[0] != PADDING) if self.sync_batch_norm else nullcontext():
+        shared_norms = SharedBatchNorm(counts=batch.rows[0] != PADDING) if self.sync_batch_norm else nullcontext()
+        with quick_kernels(self.device), shared_norms:
             outputs = self(batch.images)
         with torch.autocast(self.device.type, enabled=False):
             return torch.stack(
@@ -153,8 +156,14 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
                 module.zero_grad(set_to_none=True)
 
     def predict_step(self, batch: Batch) -> list[Tensor]:
-        with full_precision(self.device):
-            return list(self(batch.images).values())
+        return self.infer(batch.images)
+
+    def infer(self, images: Tensor | Midway) -> list[Tensor]:
+        """Each task's outputs in float32, for a model in eval mode."""
+        with full_precision(self.device), quick_kernels(self.device):
+            if isinstance(images, Midway):
+                return list(self(images).values())
+            return infer_in_slices(lambda part: list(self(part).values()), images)
 
     def on_validation_epoch_start(self) -> None:
         self.scorer = Scorer(self.spec.tasks)

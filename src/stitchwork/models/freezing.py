@@ -16,6 +16,7 @@ class FreezePlan:
         self.first_layers = {epoch: _first_layer(backbone, amount) for epoch, amount in sorted(by_epoch.items())}
         self._frozen = {first: backbone.modules_before(first) for first in self.first_layers.values()}
         self.earliest_layer = min(self.first_layers.values())
+        self.frozen_stages = backbone.stage_of(self.earliest_layer)  # how many never train
 
     @property
     def is_gradual(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning as L
 import torch
@@ -19,6 +19,13 @@ from stitchwork.models.warm_start import InitFrom, Source, first_differing_stage
 from stitchwork.registry import class_name
 
 DEFAULT_UNFREEZE = 0.2
+
+
+class Midway(NamedTuple):
+    """Photos that have already been through the trunk's first stages."""
+
+    stage: int  # the next one
+    state: State
 
 
 class MultiTaskNetwork(L.LightningModule, ABC):
@@ -89,7 +96,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.preprocessing.size
-        whole = create_model(self.backbone_name, size, weights, self.drop_path, **self.backbone_args)
+        whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)
         backbone = Backbone(self.backbone_name, whole, size)
         self.plan = FreezePlan(backbone, self.unfreeze_setting)  # type: ignore[arg-type]
         self.depths = backbone.depths()
@@ -100,7 +107,6 @@ class MultiTaskNetwork(L.LightningModule, ABC):
 
         names = [*(stage.name for stage in backbone.stages), None]
         if not layout:
-            frozen = backbone.stage_of(self.plan.earliest_layer)
             own = self.first_own_stage(backbone)
             differing = first_differing_stage(backbone, starts) if starts else len(backbone.stages)
             require(
@@ -108,7 +114,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
                 f"init_from: the tasks' weights differ from {names[differing]} on, so they cannot share that stage. "
                 f"Set `branch_at: {names[differing]}`, or use CrossStitch.",
             )
-            self.layout["branch"] = names[max(own, min(frozen, differing))]
+            self.layout["branch"] = names[max(own, min(self.plan.frozen_stages, differing))]
         self.branch = names.index(self.layout["branch"])
         self.trunk = backbone.tower(stop=self.branch)
         self.towers: Sequence[Tower] = nn.ModuleList(backbone.tower(start=self.branch) for _ in spec.tasks)  # type: ignore[assignment]
@@ -135,13 +141,16 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         for tower in (self.trunk, *self.towers):
             tower.freeze(self.plan.frozen(epoch))
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images.contiguous(memory_format=torch.channels_last) - self.pixel_mean) / self.pixel_std  # type: ignore[operator]
+
+    def forward(self, images: Tensor | Midway) -> dict[str, Tensor]:
         """Each task's raw outputs, from RGB pixels of 0–255 shaped (rows, 3, height, width)."""
-        pixels = (images.contiguous(memory_format=torch.channels_last) - self.pixel_mean) / self.pixel_std  # type: ignore[operator]
-        features = self.task_features(self.trunk((pixels,)))
-        with torch.autocast(images.device.type, enabled=False):  # bf16 would round a regression to three digits
+        stage, state = images if isinstance(images, Midway) else (0, (self.normalise(images),))
+        features = self.task_features(self.trunk(state, stage))
+        with torch.autocast(features[0].device.type, enabled=False):  # bf16 would round a regression to three digits
             return {
-                task.name: head(own.to(pixels.dtype))
+                task.name: head(own.to(self.pixel_mean))
                 for task, head, own in zip(self.spec.tasks, self.heads, features, strict=True)
             }
 

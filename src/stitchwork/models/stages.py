@@ -39,6 +39,7 @@ class Stage:
     run: Callable[..., State]
     paths: tuple[str, ...]
     features: tuple[Feature, ...]
+    passes_only_features: bool
 
 
 class _Probe(fx.Interpreter):
@@ -92,7 +93,7 @@ def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int]) -> list[
         )
         name = next(str(node.target) for node in body if _parameters(root, node)).removeprefix("timm.")
         run, paths = _compile(root, crossing(start), body, outputs)
-        stages.append(Stage(name, run, paths, features))
+        stages.append(Stage(name, run, paths, features, len(features) == len(outputs)))
     return stages
 
 

@@ -17,6 +17,7 @@ from stitchwork.training.averaging import MovingAverage
 from stitchwork.training.checkpoints import RunCheckpoints, TimeIsUp
 from stitchwork.training.config import Config, with_absolute_paths
 from stitchwork.training.evaluate import score
+from stitchwork.training.feature_cache import FeatureCache
 from stitchwork.training.monitor import Monitor, log
 from stitchwork.training.run_folder import BEST, LAST
 from stitchwork.training.signals import noting_signals
@@ -41,7 +42,7 @@ def train(
     seconds = Timer(section["max_time"]).time_remaining()
     with noting_signals() as signals:
         checkpoints = RunCheckpoints(folder, provenance, config["checkpoint_minutes"], seconds, signals)
-        callbacks = [Monitor(), *optional_callbacks(config), checkpoints]
+        callbacks = [FeatureCache(data, section), Monitor(), *optional_callbacks(config), checkpoints]
         trainer = make_trainer(
             section, callbacks, loggers, model.plan.is_gradual, default_root_dir=folder, max_time=None
         )
