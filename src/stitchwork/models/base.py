@@ -1,7 +1,7 @@
 """Training and scoring, for any way of sharing."""
 
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
@@ -9,7 +9,10 @@ import torch
 from torch import Tensor, nn, optim
 
 from stitchwork.data.dataset import PADDING, Batch, derive_seed
+from stitchwork.data.spec import Spec
 from stitchwork.errors import require
+from stitchwork.models.balancing.balancer import Balancer, split_parameters
+from stitchwork.models.balancing.catalogue import find_method, try_method
 from stitchwork.models.checkpoint import KEY
 from stitchwork.models.cpu_kernels import quick_kernels
 from stitchwork.models.network import Midway, MultiTaskNetwork
@@ -17,6 +20,7 @@ from stitchwork.models.optimizers import default_weight_decay, find_optimizer, p
 from stitchwork.models.schedules import Schedule, ScheduleName
 from stitchwork.models.scoring import Scorer
 from stitchwork.models.slices import infer_in_slices
+from stitchwork.models.steps import ends_step
 from stitchwork.models.sync_batch_norm import SharedBatchNorm
 
 LARGEST_RATE = 10.0
@@ -36,6 +40,9 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         warmup: float = 0.05,
         schedule_epochs: int = 3,
         schedule_drop: float = 0.1,
+        balancing: str | None = None,
+        balancing_args: dict[str, Any] | None = None,
+        log_cosines: bool | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -49,6 +56,10 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
             warmup: The share of all steps over which the rate first rises.
             schedule_epochs: Epochs between drops (step), per cycle (cyclical) or without progress (plateau).
             schedule_drop: What a drop multiplies the rate by (step, plateau), or the lowest factor (cyclical).
+            balancing: How much each task counts: uncertainty, dwa, gradnorm, famo, pcgrad, cagrad, mgda, upgrad or
+                another method in docs/balancing.md. Default: the tasks' fixed weights.
+            balancing_args: The method's arguments, such as {c: 0.5} for cagrad.
+            log_cosines: Log the cosine between each two tasks' gradients on the shared parameters.
         """
         super().__init__(**kwargs)
         if lr != "auto":
@@ -67,10 +78,24 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         self.optimizer_name, self.optimizer_args = optimizer, optimizer_args or {}
         self.weight_decay = default_weight_decay(optimizer) if weight_decay is None else weight_decay
         self.schedule = Schedule(schedule, warmup, schedule_epochs, schedule_drop)
+        self.create_method = find_method(balancing, balancing_args or {})
+        self.balancer: Balancer | None = None
         self.seed = 0
         self.sweep: list[float] = []  # in a range test, the rate of each step
         self.sync_batch_norm = False
         self.scores: dict[str, float] = {}  # those of the split that was scored last
+
+    def build(self, spec: Spec, layout: dict[str, Any] | None = None) -> None:
+        super().build(spec, layout)
+        name, cosines = self.hparams.get("balancing"), bool(self.hparams.get("log_cosines"))
+        if len(spec.tasks) > 1 and (self.create_method or cosines):
+            self.balancer = Balancer(self.create_method, len(spec.tasks), cosines)
+            if self.create_method and not layout:
+                try_method(str(name), self.create_method, len(spec.tasks))
+        if self.create_method:
+            idle = "there is only one task" if len(spec.tasks) == 1 else "the tasks share no layer that trains"
+            shares = len(spec.tasks) > 1 and split_parameters(self)[0]
+            self.notes.append(f"balancing: {name}" + ("" if shares else f", though {idle}"))
 
     def groups(self) -> list[dict[str, Any]]:
         """The optimiser's parameter groups. Each learns at its `ratio` times the model's rate."""
@@ -120,34 +145,51 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         rate = self.rate()
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate * group["ratio"]
-        # Dropout depends on the position alone, so a continued run needs no stored generator state.
+        self.seed_dropout(batch_idx)
+
+    def seed_dropout(self, batch_idx: int) -> None:
+        """Dropout depends on the position alone, so a continued run needs no stored generator state."""
         torch.manual_seed(derive_seed(self.seed, self.current_epoch, batch_idx, self.global_rank, 1))
 
-    def task_losses(self, batch: Batch) -> Tensor:
+    def task_losses(self, batch: Batch) -> list[Tensor]:
         """This part's share of each task's mean loss. Summed over a step's parts and ranks, they give that mean."""
         shared_norms = SharedBatchNorm(counts=batch.rows[0] != PADDING) if self.sync_batch_norm else nullcontext()
         with quick_kernels(self.device), shared_norms:
             outputs = self(batch.images)
         with torch.autocast(self.device.type, enabled=False):
-            return torch.stack(
-                [
-                    task.loss(outputs[task.name], targets).where(labelled, 0.0).sum() / max(count, 1)
-                    for task, targets, labelled, count in zip(
-                        self.spec.tasks, batch.targets, batch.labelled.T, batch.step_counts, strict=True
-                    )
-                ]
-            )
+            return [  # not stacked, or each one's backward pass would run through all tasks' layers
+                task.loss(outputs[task.name], targets).where(labelled, 0.0).sum() / max(count, 1)
+                for task, targets, labelled, count in zip(
+                    self.spec.tasks, batch.targets, batch.labelled.T, batch.step_counts, strict=True
+                )
+            ]
 
-    def total_loss(self, losses: Tensor) -> Tensor:
-        """The one place where the tasks' losses become a gradient."""
+    def total_loss(self, losses: Sequence[Tensor] | Tensor) -> Tensor:
+        """The sum under the tasks' fixed weights."""
         return torch.stack([task.weight * loss for task, loss in zip(self.spec.tasks, losses, strict=True)]).sum()
 
-    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         losses = self.task_losses(batch)
         self._step_counts = batch.step_counts
+        if self.balancer is None:
+            loss = self.total_loss(losses)
+        else:
+            with torch.autocast(self.device.type, enabled=False):
+                loss = self.balancer.loss(self, losses, batch, batch_idx)
         # DDP averages over ranks and Lightning over accumulated parts, whereas the shares have to add up.
         parts = self.trainer.world_size * self.trainer.accumulate_grad_batches
-        return {"loss": self.total_loss(losses) * parts, "task_losses": losses.detach()}
+        return {"loss": loss * parts, "task_losses": torch.stack(losses).detach()}
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.balancer and ends_step(self.trainer, batch_idx):
+            self.balancer.finish_step(self)
+
+    def balancing_figures(self) -> dict[str, float]:
+        """The tasks' weights since the last call, and any cosines between their gradients, for the logs."""
+        figures = self.balancer.take_figures() if self.balancer else {}
+        if self.balancer and self.balancer.method:
+            return figures
+        return {f"weight/{task.name}": task.weight for task in self.spec.tasks} | figures
 
     def on_before_optimizer_step(self, optimizer: optim.Optimizer) -> None:
         # Momentum and decay would move a head even on a zero gradient.
@@ -184,10 +226,14 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint[KEY]["schedule"] = vars(self.schedule).copy()
+        if self.balancer and self.balancer.method:
+            checkpoint["balancing"] = self.balancer.method.state_dict()  # beside the optimiser's: not in best.ckpt
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.schedule = Schedule(**checkpoint[KEY]["schedule"])
+        if self.balancer:
+            self.balancer.saved = checkpoint.get("balancing")
 
 
 @contextmanager

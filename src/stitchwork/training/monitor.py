@@ -1,35 +1,56 @@
 """Watching each optimiser step: its losses over all ranks, rates and speed."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning as L
 import torch
 from torch import Tensor
 
 from stitchwork.data.dataset import Batch
-from stitchwork.errors import NonFiniteLoss
+from stitchwork.errors import NonFiniteLoss, SharedError
 from stitchwork.models import MultiTaskModel
+from stitchwork.models.steps import ends_step, is_logged
 from stitchwork.reports.console import epoch_line, say
+
+MOST_UNSEEN_STEPS = 50
+
+
+class StepLosses(NamedTuple):
+    number: int
+    losses: Tensor  # each task's mean over the step's labelled rows
+    counts: tuple[int, ...]
+    rows: int
 
 
 class StepWatcher(L.Callback):
-    """Adds up the parts of a step, and hands the whole to `on_step`."""
+    """Adds up the parts of each step on the device, so that only `fetch` waits for it and for the other ranks."""
 
-    _shares: Tensor | float = 0.0
+    def __init__(self) -> None:
+        self._shares: Any = 0.0
+        self.unseen: list[StepLosses] = []
 
     def on_train_batch_end(self, trainer: L.Trainer, model: Any, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self._shares = self._shares + outputs["task_losses"]
-        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
-            losses, self._shares = trainer.strategy.reduce(self._shares, reduce_op="sum"), 0.0
-            self.on_step(trainer, model, losses.cpu(), batch)
+        if ends_step(trainer, batch_idx):
+            self.unseen.append(StepLosses(trainer.global_step, self._shares, batch.step_counts, batch.step_size))
+            self._shares = 0.0
+            self.on_step(trainer, model, batch_idx)
 
-    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, losses: Tensor, batch: Batch) -> None:
-        """`losses` holds each task's mean over the step's labelled rows, and is the same on all ranks."""
+    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, batch_idx: int) -> None:
+        """After each optimiser step."""
+
+    def fetch(self, trainer: L.Trainer) -> list[StepLosses]:
+        """The steps since the last call, which all ranks make together and which gives them the same."""
+        steps, self.unseen = self.unseen, []
+        if not steps:
+            return []
+        sums = trainer.strategy.reduce(torch.stack([step.losses for step in steps]), reduce_op="sum").cpu()
+        return [step._replace(losses=losses) for step, losses in zip(steps, sums, strict=True)]
 
 
 class Monitor(StepWatcher):
-    """Logs training and validation figures, and stops the run at a loss that is not finite."""
+    """Logs training and validation figures. A loss that is not finite stops the run before anything is saved."""
 
     def on_train_start(self, trainer: L.Trainer, model: Any) -> None:
         self._start_window(model)
@@ -38,16 +59,36 @@ class Monitor(StepWatcher):
         self.sums, self.counts = torch.zeros(2, len(model.spec.tasks), dtype=torch.float64)
         self.rows, self.since = 0, time.perf_counter()
 
-    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, losses: Tensor, batch: Batch) -> None:
-        if failed := [task.name for task, loss in zip(model.spec.tasks, losses, strict=True) if not loss.isfinite()]:
-            raise NonFiniteLoss(failed, f"at step {trainer.global_step}")
-        counts = torch.tensor(batch.step_counts)
-        self.sums += losses * counts
-        self.counts += counts
-        self.rows += batch.step_size
-        interval = max(trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
-        if trainer.is_last_batch or trainer.global_step % interval == 0:
+    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, batch_idx: int) -> None:
+        logged = is_logged(trainer, trainer.global_step, batch_idx)
+        if logged or len(self.unseen) >= MOST_UNSEEN_STEPS:
+            self._catch_up(trainer, model)
+        if logged:
             self._log_window(trainer, model)
+
+    def _catch_up(self, trainer: L.Trainer, model: Any) -> None:
+        for step in self.fetch(trainer):
+            finite = step.losses.isfinite().tolist()
+            if failed := [task.name for task, sound in zip(model.spec.tasks, finite, strict=True) if not sound]:
+                raise NonFiniteLoss(failed, f"at step {step.number}")
+            counts = torch.tensor(step.counts)
+            self.sums += step.losses * counts
+            self.counts += counts
+            self.rows += step.rows
+
+    def on_train_epoch_end(self, trainer: L.Trainer, model: Any) -> None:
+        self._catch_up(trainer, model)
+
+    def on_save_checkpoint(self, trainer: L.Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        self._catch_up(trainer, model)
+
+    def on_exception(self, trainer: L.Trainer, model: Any, exception: BaseException) -> None:
+        """A save within an epoch may notice the spoilt weights first. The loss that spoilt them says more."""
+        if isinstance(exception, SharedError):
+            try:
+                self._catch_up(trainer, model)
+            except NonFiniteLoss as cause:
+                exception.args = cause.args  # raising it here would skip Lightning's teardown
 
     def _log_window(self, trainer: L.Trainer, model: MultiTaskModel) -> None:
         means = (self.sums / self.counts).nan_to_num()
@@ -56,7 +97,7 @@ class Monitor(StepWatcher):
         figures = {
             "train/loss": total,
             **{f"train/{task.name}/loss": mean for task, mean, count in tasks if count},
-            **{f"weight/{task.name}": task.weight for task in model.spec.tasks},
+            **model.balancing_figures(),
             **{f"lr/{group['part']}": group["lr"] for group in trainer.optimizers[0].param_groups},
             "speed/images_per_second": self.rows / (time.perf_counter() - self.since),
         }
@@ -65,6 +106,7 @@ class Monitor(StepWatcher):
         self._start_window(model)
 
     def on_validation_start(self, trainer: L.Trainer, model: Any) -> None:
+        self._catch_up(trainer, model)
         self.paused = time.perf_counter()
 
     def on_validation_end(self, trainer: L.Trainer, model: Any) -> None:

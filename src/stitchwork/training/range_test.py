@@ -9,9 +9,7 @@ from typing import Self
 import lightning as L
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from stitchwork.data.dataset import Batch
 from stitchwork.data.module import ImageData
 from stitchwork.errors import SharedError
 from stitchwork.files import atomic_write, write_json
@@ -57,15 +55,15 @@ class _Sweep(StepWatcher):
     """Records the losses, and stops once they have clearly blown up."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.losses: list[list[float]] = []
         self.totals: list[float] = []
 
-    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, losses: Tensor, batch: Batch) -> None:
+    def on_step(self, trainer: L.Trainer, model: MultiTaskModel, batch_idx: int) -> None:
+        ((_, losses, counts, _),) = self.fetch(trainer)
         self.totals.append(model.total_loss(losses).item())
         if math.isfinite(self.totals[-1]):
-            self.losses.append(
-                [loss if n else math.nan for loss, n in zip(losses.tolist(), batch.step_counts, strict=True)]
-            )
+            self.losses.append([loss if n else math.nan for loss, n in zip(losses.tolist(), counts, strict=True)])
         start = np.mean(self.totals[:10])
         blown_up = len(self.totals) > 20 and np.median(self.totals[-5:]) > start + abs(start)
         trainer.should_stop = bool(blown_up) or not math.isfinite(self.totals[-1])
