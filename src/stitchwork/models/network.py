@@ -150,7 +150,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         features = self.task_features(self.trunk(state, stage))
         with torch.autocast(features[0].device.type, enabled=False):  # bf16 would round a regression to three digits
             return {
-                task.name: head(own.to(self.pixel_mean))
+                task.name: head(own.to(self.dtype))
                 for task, head, own in zip(self.spec.tasks, self.heads, features, strict=True)
             }
 
