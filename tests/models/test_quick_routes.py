@@ -7,8 +7,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.helpers import model_settings
 from tests.models.build import disturb
 
+import stitchwork
 from stitchwork.models.backbone import Backbone, create_model
 from stitchwork.models.cpu_kernels import quick_kernels
 from stitchwork.models.fusing import fuse
@@ -91,3 +93,14 @@ def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monk
     finally:
         torch.set_num_threads(1)
     assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("changes", [{}, {"balancing": "pcgrad"}])
+def test_the_fused_optimiser_takes_the_plain_ones_steps(config, changes):
+    short = {"trainer": {"max_steps": 2, "precision": "32-true", "gradient_clip_val": 1.0}}
+    fused, plain = (
+        torch.load(stitchwork.fit(config, short, model_settings(optimizer_args=own, **changes)) / "last.ckpt")
+        for own in ({"eps": 1e-3}, {"eps": 1e-3, "fused": False})
+    )
+    assert [run["optimizer_states"][0]["param_groups"][0]["fused"] for run in (fused, plain)] == [True, False]
+    torch.testing.assert_close(fused["state_dict"], plain["state_dict"], rtol=1e-3, atol=1e-5)

@@ -1,10 +1,12 @@
 """The program's entry: failures become short messages."""
 
+import gc
 import os
 import re
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from stitchwork.errors import SharedError, StitchworkError
@@ -27,7 +29,8 @@ KNOWN_FAILURES = {
 def main(args: list[str] | None = None) -> None:
     try:
         os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
-        from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
+        with _without_collecting():
+            from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 
         StitchworkCLI(args)
     except (KeyboardInterrupt, SystemExit) as stop:
@@ -42,6 +45,19 @@ def main(args: list[str] | None = None) -> None:
         if explanation := _explain(error):
             _fail(f"Error: {explanation}")
         raise
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The libraries' million objects live for ever, and searching them for garbage costs a second or two."""
+    first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
 
 
 def _explain(error: Exception) -> str | None:

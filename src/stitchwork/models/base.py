@@ -16,7 +16,13 @@ from stitchwork.models.balancing.catalogue import find_method, try_method
 from stitchwork.models.checkpoint import KEY
 from stitchwork.models.cpu_kernels import quick_kernels
 from stitchwork.models.network import Midway, MultiTaskNetwork
-from stitchwork.models.optimizers import default_weight_decay, find_optimizer, parameter_groups
+from stitchwork.models.optimizers import (
+    align_gradients,
+    default_weight_decay,
+    find_optimizer,
+    parameter_groups,
+    use_fused_kernels,
+)
 from stitchwork.models.schedules import Schedule, ScheduleName
 from stitchwork.models.scoring import Scorer
 from stitchwork.models.slices import infer_in_slices
@@ -124,7 +130,9 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
     def configure_optimizers(self) -> optim.Optimizer:
         self.apply_freezing(None)
         create = find_optimizer(self.optimizer_name, self.optimizer_args)
-        return create(self.groups(), lr=1.0 if self.hparams["lr"] == "auto" else self.hparams["lr"])
+        optimizer = create(self.groups(), lr=1.0 if self.hparams["lr"] == "auto" else self.hparams["lr"])
+        use_fused_kernels(optimizer)
+        return optimizer
 
     def on_train_start(self) -> None:
         # Not earlier: DDP only ever synchronises the parameters that were trainable when it wrapped the model.
@@ -196,6 +204,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         for task, count in enumerate(self._step_counts):
             for module in self.own_modules(task) if count == 0 else []:
                 module.zero_grad(set_to_none=True)
+        align_gradients(optimizer)
 
     def predict_step(self, batch: Batch) -> list[Tensor]:
         return self.infer(batch.images)

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
+SMALL_MAP = 256  # places, up to which a matrix product beats a pointwise convolution
 LONGEST_SEQUENCE = 1024  # beyond it, a whole attention matrix costs too much memory
 
 
@@ -57,22 +59,27 @@ def _relu(input: Tensor, inplace: bool = False) -> Tensor | None:
 
 
 class _Depthwise(torch.autograd.Function):
-    """For a square kernel that keeps the map's size. oneDNN's own weight gradient costs twenty forward passes."""
+    """With a stride or a kernel above 3×3, oneDNN's gradients cost some twenty forward passes."""
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, int]) -> Tensor:
         ctx.save_for_backward(maps, weight)
-        return torch.conv2d(maps, weight, bias, 1, weight.shape[-1] // 2, 1, len(weight))
+        ctx.stride = stride
+        return torch.conv2d(maps, weight, bias, stride, weight.shape[-1] // 2, 1, len(weight))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         maps, weight = ctx.saved_tensors
-        side, wanted = weight.shape[-1], ctx.needs_input_grad
-        return (
-            torch.conv2d(gradient, weight.flip(2, 3), None, 1, side // 2, 1, len(weight)) if wanted[0] else None,
-            _depthwise_weight_gradient(maps, gradient, side) if wanted[1] else None,
-            gradient.sum((0, 2, 3)) if wanted[2] else None,
-        )
+        side, spread = weight.shape[-1], gradient
+        if ctx.stride != (1, 1):  # as if every place had been computed, and the skipped ones had no effect
+            spread = torch.zeros_like(maps)
+            spread[:, :, :: ctx.stride[0], :: ctx.stride[1]] = gradient
+        of_maps = torch.conv2d(spread, weight.flip(2, 3), None, 1, side // 2, 1, len(weight))
+        if side > 3:
+            of_weight = _depthwise_weight_gradient(maps, spread, side)
+        else:
+            of_weight = conv2d_weight(maps, weight.shape, gradient, ctx.stride, side // 2, 1, len(weight))
+        return of_maps, of_weight, gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None
 
 
 def _depthwise_weight_gradient(maps: Tensor, gradient: Tensor, side: int) -> Tensor:
@@ -112,13 +119,13 @@ def _conv2d(
         return torch.ops.mkldnn._convolution_pointwise(
             input, weight, bias, padding, stride, dilation, groups, "none", [], ""
         )
-    keeps_size = stride == dilation == (1, 1) and padding == _pair(side // 2) and weight.shape[2] == side and side % 2
-    if not (keeps_size and _working_type(input) == torch.bfloat16 and weight.requires_grad and torch.is_grad_enabled()):
+    centred = dilation == (1, 1) and padding == _pair(side // 2) and weight.shape[2] == side and side % 2
+    if not (centred and _working_type(input) == torch.bfloat16 and weight.requires_grad and torch.is_grad_enabled()):
         return None
-    if side == 1 and groups == 1:
+    if side == groups == max(stride) == 1 and input.shape[2] * input.shape[3] <= SMALL_MAP:
         return F.linear(input.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
-    if side > 3 and groups == len(weight) == input.shape[1]:
-        return _Depthwise.apply(input.bfloat16(), weight.bfloat16(), None if bias is None else bias.bfloat16())
+    if (side > 3 or max(stride) > 1) and side > 1 and groups == len(weight) == input.shape[1]:
+        return _Depthwise.apply(input.bfloat16(), weight.bfloat16(), None if bias is None else bias.bfloat16(), stride)
     return None
 
 

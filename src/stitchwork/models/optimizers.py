@@ -37,6 +37,21 @@ def find_optimizer(name: str, arguments: dict[str, Any]) -> Callable[..., optim.
     return partial(kind, **arguments)
 
 
+def use_fused_kernels(optimizer: optim.Optimizer) -> None:
+    """Set on the groups, since Lightning refuses to clip for an optimiser that was constructed with `fused`."""
+    for group in optimizer.param_groups if type(optimizer) in (optim.AdamW, optim.Adam) else []:
+        if group["fused"] is None and group["foreach"] is None and not group["differentiable"]:
+            group["fused"] = all(parameter.device.type in ("cpu", "cuda") for parameter in group["params"])
+
+
+def align_gradients(optimizer: optim.Optimizer) -> None:
+    """The CPU's fused kernel walks raw memory, and is silently wrong for a gradient laid out unlike its weight."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.grad is not None and weight.grad.stride() != weight.stride():
+                weight.grad = torch.empty_like(weight).copy_(weight.grad)
+
+
 def try_optimizer(name: str, arguments: dict[str, Any]) -> None:
     """Take one step on stand-in weights, so that unusable arguments are refused before any work is done."""
     create = find_optimizer(name, arguments)

@@ -119,8 +119,20 @@ def _compile(
     for node in body:
         copy_of(node)
     graph.output(tuple(copies[node] for node in outputs))
+    _pool_first(root, graph)
     paths = dict.fromkeys(str(node.target) for node in graph.nodes if node.op in ("call_module", "get_attr"))
     return type(fx.GraphModule(root, graph)).forward, tuple(paths)
+
+
+def _pool_first(root: Root, graph: fx.Graph) -> None:
+    """An average commutes with a 1×1 convolution, which after it has a quarter of the work: 13% of a DenseNet's."""
+    layers = {node: root.get_submodule(node.target) for node in graph.find_nodes(op="call_module")}
+    for node, conv in layers.items():
+        after = next(iter(node.users), None)
+        if len(node.users) == 1 and type(conv) is nn.Conv2d and type(pool := layers.get(after)) is nn.AvgPool2d:
+            pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.padding == (0, 0)
+            if pointwise and not pool.padding and not pool.divisor_override:
+                node.target, after.target = after.target, node.target  # type: ignore[union-attr]
 
 
 def _channel_axis(shape: tuple[int, ...], size: tuple[int, int]) -> int:

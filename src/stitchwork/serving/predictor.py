@@ -16,8 +16,8 @@ from stitchwork.errors import StitchworkError, require
 from stitchwork.images.colour import to_srgb
 from stitchwork.images.deep import deep_values, extremes, range_holding, to_8_bits
 from stitchwork.images.read import DECODER_ERRORS
-from stitchwork.models.base import full_precision
 from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.fusing import fuse
 from stitchwork.models.loading import model_from_checkpoint
 from stitchwork.registry import import_plugins
 
@@ -38,6 +38,8 @@ class Predictor:
             raise StitchworkError(f"device: {device!r} is not available here. Try 'cpu'.") from error
         self.data_settings: dict[str, Any] = checkpoint[KEY]["config"]["data"]
         self.model = model_from_checkpoint(checkpoint).eval().to(device, memory_format=torch.channels_last)
+        for tower in (self.model.trunk, *self.model.towers):
+            fuse(tower)
         self.tasks, self.preprocessing = self.model.spec.tasks, self.model.spec.preprocessing
 
     def predict(
@@ -80,11 +82,10 @@ class Predictor:
     def outputs(self, images: Tensor, flip: bool = False) -> list[Tensor]:
         """Each task's raw outputs on the CPU, from uint8 pixels shaped (rows, 3, height, width)."""
         images = images.to(self.model.device)
-        with full_precision(self.model.device):
-            outputs = list(self.model(images).values())
-            if flip:
-                pairs = zip(self.tasks, outputs, self.model(images.flip(-1)).values(), strict=True)
-                outputs = [task.with_mirrored(own, mirrored) for task, own, mirrored in pairs]
+        outputs = self.model.infer(images)
+        if flip:
+            pairs = zip(self.tasks, outputs, self.model.infer(images.flip(-1)), strict=True)
+            outputs = [task.with_mirrored(own, mirrored) for task, own, mirrored in pairs]
         return [own.cpu() for own in outputs]
 
     def columns(self, outputs: Sequence[Tensor], probabilities: bool = False) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from stitchwork.files import atomic_write, write_json
 from stitchwork.models import MultiTaskModel
 from stitchwork.reports.plots import range_test_figure
 from stitchwork.training.config import Config
+from stitchwork.training.feature_cache import FeatureCache
 from stitchwork.training.monitor import StepWatcher
 from stitchwork.training.trainer import make_trainer, placement
 
@@ -74,7 +75,13 @@ def run_range_test(model: MultiTaskModel, data: ImageData, config: Config) -> Ra
     probe, sweep = copy.deepcopy(model), _Sweep()
     probe.sweep = RATES
     section = placement(config["trainer"]) | {key: config["trainer"][key] for key in STEP_OPTIONS}
-    trainer = make_trainer(section, [sweep], max_epochs=-1, max_steps=len(RATES), limit_val_batches=0)
+    trainer = make_trainer(
+        section,
+        [FeatureCache(data, config["trainer"]), sweep],
+        max_epochs=-1,
+        max_steps=len(RATES),
+        limit_val_batches=0,
+    )
     trainer.fit(probe, datamodule=data)
     if not sweep.losses:
         raise SharedError("The loss is not finite before any training. Check the weights, or use `precision: 32-true`.")
