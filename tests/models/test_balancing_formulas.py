@@ -197,6 +197,11 @@ def test_learnt_scales_descend_their_objective(name, weight, penalty, optimum):
     close(weights, optimum, 1e-2)
 
 
+def test_a_learnt_weight_stays_bounded_at_a_loss_of_zero():
+    balance = method("uncertainty", lr=1)
+    assert max(run(balance, step(np.zeros(3)))[1].max() for _ in range(150)) < 1e12
+
+
 def test_dwa_follows_the_ratio_of_the_last_two_epochs_means_over_labelled_rows():
     balance = method("dwa", temperature=0.5)
     close(run(balance, step())[1], 1)

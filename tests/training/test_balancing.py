@@ -110,6 +110,16 @@ def test_mixed_precision_gives_nearly_the_float32_gradient_and_skips_an_overflow
     assert all(value.isfinite().all() for value in weights.values())
 
 
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_trains_in_float16_with_accumulation_as_more_layers_unfreeze(name):
+    model = network(balancing=name, unfreeze={0: "blocks.1", 1: 1.0})
+    first = model.trunk.timm.blocks.get_submodule("0").conv.weight
+    before, plugin = first.clone(), MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**8))
+    _, _, figures = train(model, precision="32-true", precision_plugin=plugin, accumulate_grad_batches=2, max_epochs=2)
+    assert [len(row) for row in figures] == [3, 2, 3, 2]  # a weight for each task that has labels
+    assert 0 < (first - before).norm() < torch.inf
+
+
 def test_famo_looks_again_with_the_same_dropout_and_leaves_the_statistics_alone(monkeypatch):
     seen = []
     monkeypatch.setattr(Famo, "learn", lambda self, step: seen.append(step))
@@ -141,8 +151,21 @@ def test_a_loss_that_is_not_finite_is_named_under_any_method(name, monkeypatch):
 @pytest.mark.parametrize("spoil", [torch.mul, torch.add], ids=["spoilt weights", "sound weights"])
 def test_a_loss_that_is_not_finite_gets_into_no_save_between_two_logs(cli, config, monkeypatch, spoil):
     fail_from(3, monkeypatch, Regression, "tilt", spoil)
-    cli("fit", config, "--checkpoint_minutes=0").refused("task 'tilt' is not finite at step 3")
+    cli("fit", config, "--checkpoint_minutes=0").refused("task 'tilt' is not finite at step 3", "last.ckpt")
     assert read_checkpoint("runs/latest/last.ckpt")["global_step"] == 2
+
+
+def test_a_loss_that_is_not_finite_is_named_though_a_later_step_fails_on_the_spoilt_weights(monkeypatch):
+    loss = Multiclass.loss
+
+    def checking(self, outputs, targets):
+        assert outputs.isfinite().all()
+        return loss(self, outputs, targets)
+
+    monkeypatch.setattr(Multiclass, "loss", checking)
+    fail_from(3, monkeypatch)
+    with pytest.raises(NonFiniteLoss, match="task 'task1' is not finite at step 3"):
+        train(network(), log_every_n_steps=10)
 
 
 def test_losses_are_fetched_only_to_be_logged(monkeypatch):

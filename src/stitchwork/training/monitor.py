@@ -83,12 +83,9 @@ class Monitor(StepWatcher):
         self._catch_up(trainer, model)
 
     def on_exception(self, trainer: L.Trainer, model: Any, exception: BaseException) -> None:
-        """A save within an epoch may notice the spoilt weights first. The loss that spoilt them says more."""
-        if isinstance(exception, SharedError):
-            try:
-                self._catch_up(trainer, model)
-            except NonFiniteLoss as cause:
-                exception.args = cause.args  # raising it here would skip Lightning's teardown
+        """Something may trip over spoilt weights before the loss that spoilt them is seen, which says more."""
+        if isinstance(exception, SharedError if trainer.world_size > 1 else Exception):  # one rank cannot fetch alone
+            self._catch_up(trainer, model)
 
     def _log_window(self, trainer: L.Trainer, model: MultiTaskModel) -> None:
         means = (self.sums / self.counts).nan_to_num()

@@ -20,22 +20,22 @@ FIXED = "fixed"
 PER_TASK = None  # as a default: the argument is a list with a number for each task
 EXCESS_STATE = ("_weights", "_sq_grad_sum", "_initial_w", "_n_steps")
 
-# The keywords are all the arguments that a user may set, with their defaults.
+# The keywords are all the arguments that a user may set, with their defaults. An error lists the first few names.
 METHODS: dict[str, partial[Any]] = {
     "uncertainty": partial(LearntScale, "UW", "log_var", lr=0.025),
-    "imtl_l": partial(LearntScale, "IMTLL", "log_scale", lr=0.025),
     "dwa": partial(Dwa, temperature=2.0),
-    "random": partial(RandomWeights, "Random"),
-    "famo": partial(Famo, lr=0.025, weight_decay=1e-3),
-    "geometric_mean": partial(GeometricMean, "GeometricMean"),
-    "stch": partial(Scalarised, "STCH", mu=1.0, weights=PER_TASK, reference=PER_TASK),
-    "cosmos": partial(Scalarised, "COSMOS", lambda_=0.1, weights=PER_TASK),
-    "pbi": partial(Scalarised, "PBI", theta=0.5, weights=PER_TASK, reference=PER_TASK),
     "gradnorm": partial(GradNorm, lr=0.025, alpha=1.5),
+    "famo": partial(Famo, lr=0.025, weight_decay=1e-3),
     "pcgrad": partial(Aggregated, "PCGradWeighting"),
     "cagrad": partial(ScaleFree, "CAGradWeighting", c=0.4),
     "mgda": partial(Aggregated, "MGDAWeighting", epsilon=1e-3, max_iters=100),
     "upgrad": partial(ScaleFree, "UPGradWeighting", pref_vector=PER_TASK),
+    "imtl_l": partial(LearntScale, "IMTLL", "log_scale", lr=0.025),
+    "random": partial(RandomWeights, "Random"),
+    "geometric_mean": partial(GeometricMean, "GeometricMean"),
+    "stch": partial(Scalarised, "STCH", mu=1.0, weights=PER_TASK, reference=PER_TASK),
+    "cosmos": partial(Scalarised, "COSMOS", lambda_=0.1, weights=PER_TASK),
+    "pbi": partial(Scalarised, "PBI", theta=0.5, weights=PER_TASK, reference=PER_TASK),
     "dualproj": partial(ScaleFree, "DualProjWeighting", pref_vector=PER_TASK),
     "aligned_mtl": partial(Aggregated, "AlignedMTLWeighting", pref_vector=PER_TASK, scale_mode="min"),
     "imtl_g": partial(ScaleFree, "IMTLGWeighting"),

@@ -43,6 +43,8 @@ class Learnt(Method, ABC):
 class LearntScale(Learnt):
     """A TorchJD scalariser whose parameter descends the same objective as the network: uncertainty and IMTL-L."""
 
+    needs_positive_losses = True  # the weight tends to the inverse of the loss
+
     def __init__(self, kind: str, parameter: str, task_count: int, lr: float) -> None:
         super().__init__(task_count, lr)
         self.kind, self.parameter = kind, parameter
@@ -55,11 +57,12 @@ class LearntScale(Learnt):
         return slopes(partial(self._objective, self.numbers[step.tasks]), step.losses)
 
     def learn(self, step: Step) -> None:
-        self.descend(step, slopes(partial(self._objective, losses=step.losses), self.numbers[step.tasks]))
+        objective = partial(self._objective, losses=step.losses.clamp_min(SMALLEST_LOSS))
+        self.descend(step, slopes(objective, self.numbers[step.tasks]))
 
 
 class Famo(Learnt):
-    """Algorithm 1 of Liu et al., 2023. TorchJD's own update cannot leave a task out, so only the weights are its."""
+    """FAMO (Liu et al., 2023). TorchJD's own update cannot leave a task out, so only the weights are its."""
 
     needs = "losses"
     needs_losses_after = needs_positive_losses = True
@@ -75,7 +78,7 @@ class Famo(Learnt):
 
 
 class GradNorm(Learnt):
-    """Algorithm 1 of Chen et al., 2018, on all the shared parameters that train."""
+    """GradNorm (Chen et al., 2018), on all the shared parameters that train."""
 
     needs = "gradients"
     needs_positive_losses = True
