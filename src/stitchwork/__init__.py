@@ -14,6 +14,8 @@ _MODULES = {
     "predict": "serving.predict",
     "export": "serving.export",
     "dashboard": "training.dashboard",
+    "compare": "studies.compare",
+    "tune": "studies.tune",
     "Predictor": "serving.predictor",
     "load_config": "training.config",
     "load_model": "models.loading",

@@ -10,12 +10,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from stitchwork.cli.data_commands import DATA_COMMANDS
 from stitchwork.cli.model_commands import MODEL_COMMANDS
+from stitchwork.cli.study_commands import STUDY_COMMANDS
 from stitchwork.errors import StitchworkError, require, suggest
 from stitchwork.training.config import to_plain
 from stitchwork.training.config_errors import explain
 from stitchwork.training.config_file import ConfigParser
 
-COMMANDS = DATA_COMMANDS | MODEL_COMMANDS
+COMMANDS = DATA_COMMANDS | MODEL_COMMANDS | STUDY_COMMANDS
 DESCRIPTION = "Train one model that predicts several label columns from photos."
 
 

@@ -27,12 +27,18 @@ KNOWN_FAILURES = {
 
 
 def main(args: list[str] | None = None) -> None:
-    try:
+    with short_messages():
         os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
         with _without_collecting():
             from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 
         StitchworkCLI(args)
+
+
+@contextmanager
+def short_messages() -> Iterator[None]:
+    try:
+        yield
     except (KeyboardInterrupt, SystemExit) as stop:
         if isinstance(stop, KeyboardInterrupt) or isinstance(stop.__context__, KeyboardInterrupt):  # via Lightning
             _fail("Interrupted.", 130)

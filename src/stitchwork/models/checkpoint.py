@@ -1,5 +1,6 @@
 """Opening checkpoints: plain data only, under a format version."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,13 @@ KEY = "stitchwork"
 FORMAT = 1
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, content: bytes | None = None) -> dict[str, Any]:
     """A Lightning checkpoint with our own entries under `KEY`. Opening it runs no code of its choosing."""
     path = Path(path)
     require_path(path, "checkpoint")
     require(path.is_file(), f"{path} is a folder. Name a checkpoint in it, such as {path / 'best.ckpt'}.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = torch.load(io.BytesIO(content) if content else path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
         raise StitchworkError(f"{path} is damaged, or is not a Stitchwork checkpoint.") from error
     ours = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None

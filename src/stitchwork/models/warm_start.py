@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from stitchwork.data.spec import Spec
 from stitchwork.errors import require, suggest
 from stitchwork.models.backbone import Backbone
-from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.checkpoint import KEY
+from stitchwork.models.starts import read_start
 from stitchwork.tasks import Task
 
 InitFrom = str | dict[str, str]
@@ -50,7 +51,7 @@ class Source:
 def read_sources(init_from: InitFrom | None, tasks: Sequence[Task], backbone: str) -> dict[str, Source]:
     names = [task.name for task in tasks]
     paths = dict.fromkeys(names, init_from) if isinstance(init_from, str) else init_from or {}
-    checkpoints = {path: read_checkpoint(path) for path in set(paths.values())}
+    checkpoints = {path: read_start(path).checkpoint for path in set(paths.values())}
     for name, path in paths.items():
         require(name in names, f"init_from: there is no task {name!r}. {suggest(name, names)}")
         theirs = checkpoints[path]["hyper_parameters"]["backbone"]

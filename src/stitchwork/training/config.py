@@ -83,10 +83,10 @@ def to_plain(parser: ArgumentParser, parsed: Namespace) -> Config:
     return config
 
 
-def make_data(section: Config) -> ImageData:
+def make_data(section: Config, kind: type[ImageData] = ImageData) -> ImageData:
     section = copy.deepcopy(section)
     tasks = {task.name: task for task in build_tasks(section["tasks"])}
-    return ImageData(**{**section, "tasks": tasks, "augment": section["augment"] and Augment(**section["augment"])})
+    return kind(**{**section, "tasks": tasks, "augment": section["augment"] and Augment(**section["augment"])})
 
 
 def trainer_options(section: Config) -> dict[str, Any]:

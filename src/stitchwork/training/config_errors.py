@@ -27,9 +27,9 @@ def explain(complaint: str, parser: ArgumentParser) -> str:
         name = unknown[1] or unknown[2]
         if classes := re.findall(r"class_path '([^']+)'", complaint):
             owner = pkgutil.resolve_name(classes[-1])
-            return f"{key}: {owner.__name__} has no setting {name!r}. {suggest(name, _arguments(owner))}"
+            return f"{key}: {owner.__name__} has no setting {name!r}. {suggest(name, constructor_arguments(owner))}"
         if key == "data.augment":
-            return f"{key} has no setting {name!r}. {suggest(name, _arguments(Augment))}"
+            return f"{key} has no setting {name!r}. {suggest(name, constructor_arguments(Augment))}"
         group = re.search(r"Group '([^']+)'", complaint)
         return _unknown_key(f"{group[1]}.{name}" if group else name, options)
     if unknown := re.search(r"unrecognized arguments: (?:--)?([^\s=]+)", complaint):
@@ -48,7 +48,7 @@ def explain(complaint: str, parser: ArgumentParser) -> str:
     return _wrong_value(key, complaint) or _shorten(complaint)
 
 
-def _arguments(cls: type) -> list[str]:
+def constructor_arguments(cls: type) -> list[str]:
     constructors = [vars(ancestor)["__init__"] for ancestor in cls.__mro__ if "__init__" in vars(ancestor)]
     names = [name for constructor in constructors for name in inspect.signature(constructor).parameters]
     return [name for name in names if name not in ("self", "args", "kwargs")]
@@ -63,7 +63,9 @@ def _unknown_key(key: str, options: list[str]) -> str:
     siblings = [path[: depth + 1] for o in options if (path := o.split("."))[:depth] == steps[:depth]]
     wrong = ".".join(steps[: depth + 1])
     models = subclasses(MultiTaskModel).values()  # type: ignore[type-abstract]
-    of_models = [f"model.init_args.{name}" for cls in models for name in _arguments(cls) if "model" in options]
+    of_models = [
+        f"model.init_args.{name}" for cls in models for name in constructor_arguments(cls) if "model" in options
+    ]
     everywhere = options + of_models
     moved = [option for option in everywhere if option.rpartition(".")[2] == steps[depth]]
     hint = f"Did you mean {moved[0]!r}?" if moved else suggest(steps[depth], [path[-1] for path in siblings])

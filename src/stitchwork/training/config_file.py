@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace, set_dumper
+from jsonargparse import Namespace, get_loader, set_dumper
 from lightning.pytorch.cli import LightningArgumentParser
 
 from stitchwork.errors import StitchworkError, require
@@ -22,7 +22,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), "-+.0123456789")
-set_dumper("yaml", lambda data: yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+def config_text(config: dict[str, Any]) -> str:
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+set_dumper("yaml", config_text)
 
 
 class ConfigParser(LightningArgumentParser):
@@ -47,10 +53,21 @@ class ConfigParser(LightningArgumentParser):
         node.value = kept
 
 
-def _read_config(path: Path) -> yaml.Node:
-    """The file with its names in quotes: YAML would read `no` as false, `01` as 1 and `010` as 8."""
+def read_settings(path: Path) -> dict[Any, Any]:
+    """A YAML file of settings that is not a config, with numbers such as 1e-3 read as in one."""
+    root = _compose(path)
+    require(isinstance(root, yaml.MappingNode), f"{path} holds no settings. Write one `key: value` on each line.")
+    for _, section in _entries(root, path):
+        list(_entries(section, path))  # which refuses a key that is set twice
     try:
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        return get_loader("yaml")(yaml.serialize(root, allow_unicode=True))
+    except yaml.MarkedYAMLError as error:
+        raise StitchworkError(f"{path} is not plain YAML: {error.problem}.") from error
+
+
+def _compose(path: Path) -> Any:
+    try:
+        return yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise StitchworkError(
@@ -59,6 +76,11 @@ def _read_config(path: Path) -> yaml.Node:
         ) from error
     except yaml.reader.ReaderError as error:
         raise StitchworkError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+
+
+def _read_config(path: Path) -> yaml.Node:
+    """The file with its names in quotes: YAML would read `no` as false, `01` as 1 and `010` as 8."""
+    root = _compose(path)
     if not isinstance(root, yaml.MappingNode):
         raise StitchworkError(f"{path} holds no settings. `init` drafts a config from your data.")
     for data in _values(root, ("data",), path):

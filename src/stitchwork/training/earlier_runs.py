@@ -1,7 +1,6 @@
 """The earlier runs that a config starts from: `init_from` and `data.split_from`."""
 
 import copy
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 
 from stitchwork.data.assignment import SplitRecord, recorded_splits
 from stitchwork.errors import require
-from stitchwork.models.checkpoint import KEY, read_checkpoint
+from stitchwork.models.checkpoint import KEY
+from stitchwork.models.starts import read_start
 from stitchwork.training.config import Config
-from stitchwork.training.run_folder import read_state
+from stitchwork.training.run_folder import STUDY, read_state
 
 
 def _starts(config: Config) -> list[str]:
@@ -24,7 +24,8 @@ def pin_sources(config: Config) -> tuple[Config, dict[str, str]]:
     """The config with the links in these paths followed, and what each path was found to mean.
 
     A run that starts from `latest/best.ckpt` becomes `latest` itself. While it is unfinished, that path keeps the
-    meaning that the run recorded, so that the same command continues it.
+    meaning that the run recorded, so that the same command continues it. So it does for a study, which has no
+    checkpoint of its own.
     """
     config, meanings = copy.deepcopy(config), {}
 
@@ -33,8 +34,9 @@ def pin_sources(config: Config) -> tuple[Config, dict[str, str]]:
             return {task: pin(own) for task, own in path.items()}
         if path:
             target = Path(path).resolve()
-            state = read_state(target.parent)
-            recorded = state["sources"] if state and not state["finished"] else {}
+            run, study = read_state(target.parent), read_state(target.parent, STUDY)
+            state = run if run and not run["finished"] else study
+            recorded = state["sources"] if state else {}
             meanings[path] = recorded.get(path, str(target))
         return meanings.get(path)
 
@@ -46,13 +48,13 @@ def pin_sources(config: Config) -> tuple[Config, dict[str, str]]:
 
 def starting_weights(config: Config) -> list[str]:
     """A hash of each checkpoint that the model starts from."""
-    return [hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in _starts(config)]
+    return [read_start(path).digest for path in _starts(config)]
 
 
 def earlier_split(config: Config) -> SplitRecord | None:
     """The split to keep. A warm start must not be scored on photos that its weights were trained on."""
     paths = [*filter(None, [config["data"]["split_from"]]), *_starts(config)]
-    records = {path: read_checkpoint(path)[KEY]["split"] for path in paths}
+    records = {path: read_start(path).checkpoint[KEY]["split"] for path in paths}
     if not records:
         return None
     merged = {key: torch.cat([record[key] for record in records.values()]) for key in ("photos", "splits")}

@@ -66,10 +66,10 @@ class FeatureCache(L.Callback):
         exact = FrozenStages(model, stop, None)
         autocast = AUTOCAST.get(trainer.precision)
         training = FrozenStages(model, stop, autocast) if autocast else exact
-        self._attach("train", training, self._views_each(model), model.device)
+        self._attach("train", training, self.views_each(model), model.device)
         self._attach("val", exact, 1, model.device)
 
-    def _views_each(self, model: MultiTaskModel) -> int | None:
+    def views_each(self, model: MultiTaskModel) -> int | None:
         """None for a new view at every draw."""
         if self.data.augment is None:
             return 1

@@ -12,6 +12,7 @@ from stitchwork.models import MultiTaskModel
 from stitchwork.models.backbone import pretrained_config
 from stitchwork.models.checkpoint import KEY
 from stitchwork.models.optimizers import try_optimizer
+from stitchwork.models.starts import forget_starts
 from stitchwork.registry import import_plugins, imported_class
 from stitchwork.training.config import Config, make_data
 from stitchwork.training.earlier_runs import earlier_split
@@ -26,7 +27,7 @@ def prepare(config: Config) -> tuple[ImageData, MultiTaskModel]:
     return data, model
 
 
-def configure(config: Config) -> tuple[ImageData, MultiTaskModel, Preprocessing]:
+def configure(config: Config, kind: type[ImageData] = ImageData) -> tuple[ImageData, MultiTaskModel, Preprocessing]:
     """All that can be checked and decided without reading the data."""
     import_plugins(config["plugins"])
     seed = config["seed_everything"]
@@ -43,7 +44,7 @@ def configure(config: Config) -> tuple[ImageData, MultiTaskModel, Preprocessing]
         settings["unfreeze"] = {int(epoch): amount for epoch, amount in settings["unfreeze"].items()}
     model = imported_class(config["model"]["class_path"], MultiTaskModel)(**settings)  # type: ignore[type-abstract]
     try_optimizer(model.optimizer_name, model.optimizer_args)
-    data = make_data(config["data"])
+    data = make_data(config["data"], kind)
     weights = pretrained_config(model.backbone_name)
     size = data.size or weights.input_size[1:]
     return data, model, Preprocessing(size, data.resize, weights.interpolation, weights.mean, weights.std)
@@ -53,6 +54,7 @@ def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dic
     """Make the model's layers: afresh, or to take the weights of the checkpoint that is being `continued`."""
     torch.manual_seed(config["seed_everything"])
     model.build(data.spec, continued and continued[KEY]["layout"])
+    forget_starts()
     model.to(memory_format=torch.channels_last)
     model.seed = config["seed_everything"]
     model.sync_batch_norm = config["trainer"]["sync_batchnorm"] and torch.distributed.is_initialized()

@@ -16,6 +16,7 @@ from stitchwork.training.config import Config
 
 FORMAT = 1
 BEST, LAST, METRICS, REPORT, STATE = "best.ckpt", "last.ckpt", "metrics.json", "report.html", "run.json"
+STUDY = "study.json"
 
 MAY_CHANGE = (
     *("data.table", "data.folder", "data.root", "data.workers"),  # the data is compared by its content instead
@@ -95,11 +96,7 @@ class RunClaim:
             ) from error
         remove_partial_files(self.folder)
         self.mark(finished=False)
-        with suppress(OSError):  # some file systems have no links
-            link = self.root / f".latest-{self.state['id']}"
-            link.unlink(missing_ok=True)
-            link.symlink_to(self.folder.name, target_is_directory=True)
-            link.replace(self.root / "latest")
+        link_as_latest(self.folder, self.state["id"])
         return self.folder
 
     def mark(self, finished: bool) -> None:
@@ -107,9 +104,17 @@ class RunClaim:
         write_json(self.folder / STATE, {**self.state, "finished": finished})
 
 
-def read_state(folder: Path) -> dict[str, Any] | None:
+def link_as_latest(folder: Path, writer: str) -> None:
+    with suppress(OSError):  # some file systems have no links
+        link = folder.with_name(f".latest-{writer}")
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder.name, target_is_directory=True)
+        link.replace(folder.with_name("latest"))
+
+
+def read_state(folder: Path, name: str = STATE) -> dict[str, Any] | None:
     with suppress(OSError, ValueError):
-        state = json.loads((folder / STATE).read_bytes())
+        state = json.loads((folder / name).read_bytes())
         return state if isinstance(state, dict) and state.get("format") == FORMAT else None
     return None
 

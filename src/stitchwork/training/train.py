@@ -1,7 +1,8 @@
 """Running the Trainer for one run folder, until its end, its time limit or a signal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import lightning as L
 from lightning.pytorch.callbacks import EarlyStopping, Timer
@@ -23,6 +24,8 @@ from stitchwork.training.run_folder import BEST, LAST
 from stitchwork.training.signals import noting_signals
 from stitchwork.training.trainer import make_trainer
 
+Keeper = TypeVar("Keeper", bound=RunCheckpoints)
+
 
 def optional_callbacks(config: Config) -> list[L.Callback]:
     patience, decay = config["early_stopping"], config["average_weights"]
@@ -33,15 +36,21 @@ def optional_callbacks(config: Config) -> list[L.Callback]:
     return callbacks
 
 
-def train(
-    model: MultiTaskModel, data: ImageData, config: Config, folder: Path, loggers: Sequence[Logger], continued: bool
-) -> tuple[list[Scored], bool]:
-    """Returns what the best model gives on the whole validation split, and whether the run reached its end."""
+def run_trainer(
+    model: MultiTaskModel,
+    data: ImageData,
+    config: Config,
+    folder: Path,
+    loggers: Sequence[Logger],
+    continued: bool,
+    keeper: Callable[..., Keeper],
+) -> tuple[L.Trainer, Keeper, bool]:
+    """`keeper` makes the callback that saves checkpoints. The flag says whether the run reached its end."""
     section, ended = config["trainer"], True
     provenance = {"config": with_absolute_paths(config), "split": data.record, "fingerprints": data.fingerprints}
     seconds = Timer(section["max_time"]).time_remaining()
     with noting_signals() as signals:
-        checkpoints = RunCheckpoints(folder, provenance, config["checkpoint_minutes"], seconds, signals)
+        checkpoints = keeper(folder, provenance, config["checkpoint_minutes"], seconds, signals)
         callbacks = [FeatureCache(data, section), Monitor(), *optional_callbacks(config), checkpoints]
         trainer = make_trainer(
             section, callbacks, loggers, model.plan.is_gradual, default_root_dir=folder, max_time=None
@@ -54,7 +63,15 @@ def train(
         except TimeIsUp:
             say(f"trainer.max_time is up after step {trainer.global_step}. The same command trains on.")
             ended = False
+    return trainer, checkpoints, ended
 
+
+def train(
+    model: MultiTaskModel, data: ImageData, config: Config, folder: Path, loggers: Sequence[Logger], continued: bool
+) -> tuple[list[Scored], bool]:
+    """Returns what the best model gives on the whole validation split, and whether the run reached its end."""
+    section = config["trainer"]
+    trainer, checkpoints, ended = run_trainer(model, data, config, folder, loggers, continued, RunCheckpoints)
     if not checkpoints.best or (ended and checkpoints.validated_step != trainer.global_step):
         # The last steps came after the last validation, and may well have made the best model.
         model.scores = score(last := load_model(folder / LAST), data, "val", section)
@@ -62,8 +79,11 @@ def train(
         log(trainer, model.scores)
         say(f"step {trainer.global_step}: {epoch_line(model.spec.tasks, model.scores)}")
         checkpoints.keep_if_best(trainer, model)
-    whole_split = isinstance(trainer.limit_val_batches, float) and trainer.limit_val_batches == 1.0
-    if checkpoints.best_scored and whole_split:
+    if checkpoints.best_scored and validates_all_rows(trainer):
         return checkpoints.best_scored, ended
     score(best := load_model(folder / BEST), data, "val", section)
     return best.scorer.scored, ended
+
+
+def validates_all_rows(trainer: L.Trainer) -> bool:
+    return isinstance(trainer.limit_val_batches, float) and trainer.limit_val_batches == 1.0

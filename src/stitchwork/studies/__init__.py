@@ -1,0 +1,1 @@
+"""Many trainings at once: `compare`, `tune` and the scikit-learn estimator."""

@@ -1,0 +1,91 @@
+"""Which arm to train, and why, in plain words."""
+
+from typing import Any
+
+from stitchwork.studies.arms import ALONE, SHARED
+from stitchwork.studies.intervals import BETTER, UNCLEAR, WORSE, Gain
+
+Arms = dict[str, dict[str, Any]]
+"""As in compare.json."""
+
+SAME_BUDGET = ("shared", "branch", "stitched")
+NOTABLE_LOSS = 0.05
+
+
+def points(gain: Gain | None, interval: str = "interval", unit: str = "") -> str:
+    """A gain in hundredths, with one of its intervals."""
+    if gain is None:
+        return "–"
+    bounds = gain[interval] and " ({:+z.1f} to {:+z.1f})".format(*(100 * bound for bound in gain[interval]))
+    return f"{100 * gain['value']:+z.1f}{unit}{bounds or ''}"
+
+
+def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
+    """The cheapest arm that is not detectably worse. Picking the highest score instead would mostly pick luck."""
+    # A mean without the seeds that failed would flatter an arm.
+    fewest = min(arm["failed"] for arm in arms.values() if arm["score"] is not None)
+    sound = {name: arm for name, arm in arms.items() if arm["failed"] == fewest and arm["score"] is not None}
+    leader = max(sound, key=lambda name: sound[name]["score"])
+    level = [name for name, arm in sound.items() if name == leader or not _is_outdone(arm, sound)]
+    chosen = min(level, key=lambda name: _cost(arms[name]))
+    detectable = any(arm["behind"] or _verdicts(arm) - {UNCLEAR} for arm in arms.values())
+
+    if seeds - arms[ALONE]["failed"] < 2:
+        lines = ["One seed cannot tell a difference from luck, so there is no detectable difference. Use `--seeds 3`."]
+    elif detectable:
+        lines = [_about_task(task, arms) for task in arms[ALONE]["tasks"]]
+    else:
+        lines = ["There is no detectable difference between the arms, over all tasks or for any one."]
+        if gain := arms[SHARED]["gain"]:
+            lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
+    reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
+    lines.append(f"Recommended: {chosen}, {reason if len(level) > 1 else 'as every other arm is worse or has failed'}.")
+    if chosen != leader:
+        lead = 100 * (arms[leader]["score"] - arms[chosen]["score"])
+        lines += [f"The highest score is that of {leader}, but its lead of {lead:.1f} points may be luck."] * (
+            lead >= 0.05
+        )
+    if (gain := arms[chosen]["gain"]) and gain["interval"] and gain["interval"][0] < -NOTABLE_LOSS:
+        lines.append(
+            f"It could still be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
+            "More `--seeds`, which keep the finished trials, or more validation photos would narrow that."
+        )
+    if chosen == ALONE:
+        lines.append("best.yaml trains the tasks side by side, with nothing in common but the frozen stages.")
+    if arms[chosen]["kind"] == "warm":
+        lines.append(
+            "It starts from the single-task runs and so trains twice as long, which alone may explain its gain."
+        )
+    if failed := [name for name, arm in arms.items() if name not in sound]:
+        lines.append(f"Not considered, since trials failed: {'; '.join(failed)}.")
+    return {"arm": chosen, "detectable_difference": detectable, "as_good": level, "text": lines}
+
+
+def _verdicts(arm: dict[str, Any]) -> set[str]:
+    return {task["gain"]["verdict"] for task in arm["tasks"].values() if task["gain"]}
+
+
+def _is_outdone(arm: dict[str, Any], others: Arms) -> bool:
+    """Behind another arm over all tasks, or harmful to one task with nothing to show for it."""
+    verdicts = _verdicts(arm)
+    return any(name in others for name in arm["behind"]) or (WORSE in verdicts and BETTER not in verdicts)
+
+
+def _cost(arm: dict[str, Any]) -> tuple[float, ...]:
+    """By counts, since times would make the choice depend on what else the machine is doing."""
+    return arm["flops"], arm["parameters"], arm["training"]["steps"], arm["kind"] == "variant"
+
+
+def _about_task(task: str, arms: Arms) -> str:
+    findings = []
+    for verdict, verb in ((BETTER, "helps"), (WORSE, "harms")):
+        gains = {name: arm["tasks"][task]["gain"] for name, arm in arms.items()}
+        found = {name: gain for name, gain in gains.items() if gain and gain["verdict"] == verdict}
+        # Only where all else is equal is it sharing that makes the difference.
+        plain = [name for name in found if arms[name]["kind"] in SAME_BUDGET]
+        if found:
+            name = SHARED if SHARED in found else max(plain or found, key=lambda own: abs(found[own]["value"]))
+            subject = "Sharing" if plain else "Longer training or sharing" if arms[name]["kind"] == "warm" else "An arm"
+            size = points(found[name], "simultaneous", " points")
+            findings.append(f"{subject} {verb} {task}: {size} for {name}, against training alone.")
+    return " ".join(findings) or f"For {task} there is no detectable difference from training alone."
