@@ -43,7 +43,7 @@ def value_at(config: Config, key: str) -> Any:
 
 def dotted(settings: dict[Any, Any], config: Config, prefix: str = "") -> dict[str, Any]:
     """Settings that may be nested as in a config, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         key = f"{prefix}{name}"
         is_section = isinstance(value, dict) and isinstance(value_at(config, key), dict)

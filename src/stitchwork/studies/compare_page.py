@@ -95,7 +95,8 @@ def _affinity(findings: Findings, figure: "Figure") -> None:
     # Scaled to the intervals, so that noise stays pale.
     bounds = [abs(bound) for row in gains for gain in row if gain for bound in gain["interval"] or [gain["value"]]]
     reach = 100 * max([0.01, *bounds])
-    (axes,) = panels(figure, 1, *[1.8 + 0.55 * len(names)] * 2)
+    side = 1.8 + 0.55 * len(names)
+    (axes,) = panels(figure, 1, side, side)
     image = axes.imshow(values, cmap="RdBu", vmin=-reach, vmax=reach)
     for (row, column), value in np.ndenumerate(values):
         if gain := gains[row][column]:

@@ -136,7 +136,7 @@ class Runs:
         return summaries
 
     def rare_classes(self) -> list[dict[str, Any]]:
-        rare = [(task.name, *own) for task in self.tasks for own in self.facts[task.name]["rare_classes"].items()]
+        rare = [(task, name, facts) for task, own in self.facts.items() for name, facts in own["rare_classes"].items()]
         others, found = [arm for arm in self.whole if arm != ALONE], []
         for task, name, facts in rare:
             paired = self.paired(task, facts["metric"])

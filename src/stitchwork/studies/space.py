@@ -157,7 +157,7 @@ def _space(parameters: dict[str, Parameter], options: dict[str, Any]) -> Space:
     require(sampler in SAMPLERS, f"there is no sampler {sampler!r}. {suggest(sampler, SAMPLERS)}")
     require(trials is None or 0 < trials <= MOST_TRIALS, f"trials must be from 1 to {MOST_TRIALS:,}, but is {trials}.")
     require(folds is None or 1 < folds <= MOST_FOLDS, f"folds must be from 2 to {MOST_FOLDS}, but is {folds}.")
-    size = math.inf if ranges else math.prod(len(own) for own in parameters.values())  # type: ignore[arg-type]
+    size = math.inf if ranges else math.prod([len(own) for own in parameters.values() if isinstance(own, list)])
     if sampler == "grid":
         require(not ranges, f"a grid needs a list of values for {', '.join(ranges)}. Or use `sampler: tpe`.")
         require(size <= MOST_TRIALS, f"the grid has {size:,} points, over {MOST_TRIALS:,}. Use `sampler: tpe`.")

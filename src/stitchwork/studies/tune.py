@@ -173,12 +173,11 @@ class Tuning:
         write_json(study.folder / "tune.json", {"format": FORMAT, **findings})
 
         by_fold = f", the mean of {', '.join(map(figure, best['by_fold']))}" * bool(space.folds)
-        lines = [
-            f"Best {space.metric}: {figure(best['value'])}{by_fold} ({'' if best['trial'] == BASELINE else 'trial '}{best['trial']}), with"
-        ]
+        winner = "the config as it is" if best["trial"] == BASELINE else f"trial {best['trial']}"
+        lines = [f"Best {space.metric}: {figure(best['value'])}{by_fold}, by {winner}:"]
         say("\n  ".join(lines + [f"{key}: {as_text(value)}" for key, value in best["settings"].items()]))
-        for own in complete[:1] if complete[0]["trial"] == BASELINE else []:
-            say(f"The config as it was scores {figure(own['value'])}.")
+        if complete[0]["trial"] == BASELINE != best["trial"]:
+            say(f"The config as it is scores {figure(complete[0]['value'])}.")
         if failures:
             say(f"{len(failures)} of {len(trials)} trials failed. The same command tries them again.")
         with tolerating_failure("The page", "trials.csv has all the figures."):
