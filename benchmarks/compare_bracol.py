@@ -33,7 +33,7 @@ if __name__ == "__main__":
     for table in (full, starved_table(full, options.output / "starved.csv")):
         changes = {
             "data": {"table": table, "root": full.parent, "size": [128, 256]},
-            "trainer": {"default_root_dir": options.output, "check_val_every_n_epoch": 10},
+            "trainer": {"default_root_dir": options.output, "max_epochs": 5, "check_val_every_n_epoch": 5},
             "wandb": {"mode": "disabled"},
         }
         began = time.process_time()

@@ -20,7 +20,6 @@ from stitchwork.training.feature_cache import AUTOCAST, FeatureCache
 from stitchwork.training.hardware import default_precision
 from stitchwork.training.range_test import RATES
 
-CPU_PROBE_ROWS = 8  # a CPU's time per row hardly depends on the batch
 LATENCY_REPEATS = 7
 SETUP_SECONDS = 0.5
 FORWARD_SHARE = 1 / 3  # of a training step's time
@@ -42,7 +41,7 @@ def cost_in_use(model: MultiTaskModel, data: ImageData, device: torch.device) ->
     batch = sample_batch(data.photos["val"], [0], device)
     with torch.no_grad():
         with FlopCounterMode(display=False) as counter:
-            model.predict_step(batch)
+            model(batch.images)  # with plain kernels, all of which the counter knows
         latency = _quickest(lambda: model.predict_step(batch), LATENCY_REPEATS, device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return {"parameters": parameters, "flops": counter.get_total_flops(), "latency_ms": 1000 * latency}
@@ -58,10 +57,9 @@ class Estimate(NamedTuple):
 def estimate_training(
     model: MultiTaskModel, data: ImageData, config: Config, device: torch.device, ranks: int
 ) -> Estimate:
-    """From timing the parts of one small step. The model is of no use afterwards."""
+    """From timing the parts of one step. The model is of no use afterwards."""
     section, train, val = config["trainer"], data.photos["train"], data.photos["val"]
-    part = max(data.batch_size // (ranks * section["accumulate_grad_batches"]), 2)
-    rows = np.arange(min(part, CPU_PROBE_ROWS) if device.type == "cpu" else part)
+    rows = np.arange(max(min(data.batch_size, len(train)) // (ranks * section["accumulate_grad_batches"]), 2))
     autocast = AUTOCAST.get(str(section["precision"] or default_precision(section["accelerator"])))
 
     def per_row(action: Callable[[], object], repeats: int = 2) -> float:
@@ -76,13 +74,14 @@ def estimate_training(
     decoding = augmenting = frozen = 0.0
     if device.type == "cpu":  # beside a GPU, other processes load
         decoding = per_row(lambda: sample_batch(val, rows % len(val), device), 1)
-        augmenting = max(per_row(lambda: sample_batch(train, rows % len(train), device), 1) - decoding, 0)
+        if data.augment:
+            augmenting = max(per_row(lambda: sample_batch(train, rows % len(train), device), 1) - decoding, 0)
     model.to(device).train()
     cache, views = FeatureCache(data, section), None
     if stop := separable_stages(model):
         stages, views = FrozenStages(model, stop, autocast), cache.views_each(model)
-        frozen = per_row(partial(stages, batch.images))
-        batch = batch._replace(images=stages(batch.images))
+        images, batch = batch.images, batch._replace(images=stages(batch.images))
+        frozen = per_row(partial(stages, images), 1)
     draws, validated = cache.epochs * len(train), cache.epochs * len(val) / (section["check_val_every_n_epoch"] or 1)
     sweep = len(RATES) * data.batch_size if model.hparams["lr"] == "auto" else 0
     each = per_row(step) * (draws + FORWARD_SHARE * validated + sweep)

@@ -12,11 +12,11 @@ SAME_BUDGET = ("shared", "branch", "stitched")
 NOTABLE_LOSS = 0.05
 
 
-def points(gain: Gain | None, interval: str = "interval", unit: str = "") -> str:
-    """A gain in hundredths, with one of its intervals."""
+def points(gain: Gain | None, unit: str = "") -> str:
+    """A gain in hundredths, with its 95% interval."""
     if gain is None:
         return "–"
-    bounds = gain[interval] and " ({:+z.1f} to {:+z.1f})".format(*(100 * bound for bound in gain[interval]))
+    bounds = gain["interval"] and " ({:+z.1f} to {:+z.1f})".format(*(100 * bound for bound in gain["interval"]))
     return f"{100 * gain['value']:+z.1f}{unit}{bounds or ''}"
 
 
@@ -33,13 +33,15 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
     if seeds - arms[ALONE]["failed"] < 2:
         lines = ["One seed cannot tell a difference from luck, so there is no detectable difference. Use `--seeds 3`."]
     elif detectable:
-        lines = [_about_task(task, arms) for task in arms[ALONE]["tasks"]]
+        by_task = {task: {name: arms[name]["tasks"][task]["gain"] for name in arms} for task in arms[ALONE]["tasks"]}
+        lines = [_finding("the mean of the tasks", {name: arm["gain"] for name, arm in arms.items()}, arms)]
+        lines += [_finding(task, gains, arms) for task, gains in by_task.items()]
     else:
         lines = ["There is no detectable difference between the arms, over all tasks or for any one."]
         if gain := arms[SHARED]["gain"]:
             lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
     reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
-    lines.append(f"Recommended: {chosen}, {reason if len(level) > 1 else 'as every other arm is worse or has failed'}.")
+    lines.append(f"Recommended: {chosen}, {reason if len(level) > 1 else 'as every other arm is detectably worse'}.")
     if chosen != leader:
         lead = 100 * (arms[leader]["score"] - arms[chosen]["score"])
         lines += [f"The highest score is that of {leader}, but its lead of {lead:.1f} points may be luck."] * (
@@ -76,16 +78,13 @@ def _cost(arm: dict[str, Any]) -> tuple[float, ...]:
     return arm["flops"], arm["parameters"], arm["training"]["steps"], arm["kind"] == "variant"
 
 
-def _about_task(task: str, arms: Arms) -> str:
+def _finding(subject: str, gains: dict[str, Gain | None], arms: Arms) -> str:
     findings = []
     for verdict, verb in ((BETTER, "helps"), (WORSE, "harms")):
-        gains = {name: arm["tasks"][task]["gain"] for name, arm in arms.items()}
-        found = {name: gain for name, gain in gains.items() if gain and gain["verdict"] == verdict}
-        # Only where all else is equal is it sharing that makes the difference.
-        plain = [name for name in found if arms[name]["kind"] in SAME_BUDGET]
-        if found:
+        if found := {name: gain for name, gain in gains.items() if gain and gain["verdict"] == verdict}:
+            # Only where all else is equal is it sharing that makes the difference.
+            plain = [name for name in found if arms[name]["kind"] in SAME_BUDGET]
             name = SHARED if SHARED in found else max(plain or found, key=lambda own: abs(found[own]["value"]))
-            subject = "Sharing" if plain else "Longer training or sharing" if arms[name]["kind"] == "warm" else "An arm"
-            size = points(found[name], "simultaneous", " points")
-            findings.append(f"{subject} {verb} {task}: {size} for {name}, against training alone.")
-    return " ".join(findings) or f"For {task} there is no detectable difference from training alone."
+            cause = "Sharing" if plain else "Sharing or longer training" if arms[name]["kind"] == "warm" else "One arm"
+            findings.append(f"{cause} {verb} {subject}: {points(found[name], unit=' points')} for {name}.")
+    return " ".join(findings) or f"For {subject} there is no detectable difference from training alone."

@@ -83,7 +83,9 @@ class Study:
         with processes(placement(section) | {"devices": 1, "strategy": "auto"}):
             pass  # which refuses a launcher that has started several ranks
         self.began, self.pool = time.time(), Pool.of(data)
-        self.deadline = self.began + (Timer(section["max_time"]).time_remaining() or math.inf)
+        self.deadline = self.began + (
+            math.inf if (limit := Timer(section["max_time"]).time_remaining()) is None else limit
+        )
         self.identity = config_identity(config, data) | settings | {"groups": digest(self.pool.groups.tolist())}
         self.folder = Path(section["default_root_dir"] or ".") / f"{kind}-{digest(self.identity)}"
 

@@ -36,7 +36,7 @@ FORMAT = 1
 
 def tune(
     *configs: str | Path | Config,
-    space: str | Path | dict[str, Any],
+    space: dict[str, Any] | str | Path,
     sampler: Literal["grid", "random", "tpe"] | None = None,
     trials: int | None = None,
     folds: int | None = None,
