@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,3 +65,17 @@ def csv_bytes(frame: pd.DataFrame, header: bool = True) -> bytes:
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("stitchwork")
+
+
+def file_stamp(path: str) -> int:
+    """A number that changes when the file does, and 0 if there is none."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path per row would double the time for large tables
+    except (OSError, ValueError):
+        return 0
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def plain_file_name(text: str) -> str:
+    """Without the characters that some system forbids in a name, or that would lead to another folder."""
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", text)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from torch import nn
 from torchvision.transforms import v2
 
+from stitchwork.data.tracked_augment import stop_moves
 from stitchwork.errors import require
 from stitchwork.images.preprocessing import Preprocessing
 
@@ -51,7 +51,7 @@ class Augment:
         scale = min(self.crop**-0.5, LARGEST_SOURCE)
         return replace(preprocessing, size=(round(height * scale), round(width * scale)))
 
-    def build(self, preprocessing: Preprocessing) -> nn.Module:
+    def build(self, preprocessing: Preprocessing, policies_move: bool = True) -> v2.Compose:
         """A transform from uint8 photos, read as `source` says, to the network's size."""
         height, width = preprocessing.size
         ratio = (width / height / ASPECT_JITTER, width / height * ASPECT_JITTER)
@@ -62,6 +62,8 @@ class Augment:
             "autoaugment": v2.AutoAugment(**filled),
             "augmix": v2.AugMix(**filled),
         }
+        if self.policy and not policies_move:
+            stop_moves(policies[self.policy])
         steps = [
             self.crop < 1
             and v2.RandomResizedCrop((height, width), (self.crop, 1), ratio, v2.InterpolationMode.BICUBIC),

@@ -14,9 +14,11 @@ from stitchwork.data.augment import Augment
 from stitchwork.data.cache import Records
 from stitchwork.data.pixel_cache import PixelCache
 from stitchwork.data.sampler import Part
+from stitchwork.data.tracked_augment import augment_tracked
 from stitchwork.data.views import Views
 from stitchwork.images.preprocessing import Preprocessing
-from stitchwork.tasks.base import labelled_rows
+from stitchwork.images.view import View
+from stitchwork.tasks.base import ReadTarget, labelled_rows
 from stitchwork.threads import in_threads
 
 PADDING = -1
@@ -53,6 +55,7 @@ class Photos(Dataset[Batch]):
         preprocessing: Preprocessing,
         augment: Augment | None = None,
         seed: int = 0,
+        readers: Sequence[ReadTarget | None] = (),
     ) -> None:
         self.pixels: PixelCache | None = None
         self.stored: tuple[Views, Records] | None = None
@@ -62,7 +65,8 @@ class Photos(Dataset[Batch]):
         for own, labelled in zip(self.targets, self.labelled.T, strict=True):
             own[~labelled] = 0
         self.preprocessing = augment.source(preprocessing) if augment else preprocessing
-        self.augment, self.seed = augment.build(preprocessing) if augment else None, seed
+        self.readers, self.size = {task: read for task, read in enumerate(readers) if read}, preprocessing.size
+        self.augment, self.seed = augment.build(preprocessing, not self.readers) if augment else None, seed
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -72,35 +76,53 @@ class Photos(Dataset[Batch]):
         real = part.stop > part.start
         places = np.arange(part.start, part.stop) if real else np.array([0, len(part.step_rows) - 1])
         rows = part.step_rows[places]
-        if self.stored:
+        if self.stored:  # never with labels on the photo, so nothing has to follow its moves
             images: Any = self._partly_stored(*self.stored, rows, part.visits[places])  # type: ignore[index]
+            moves = []
         else:
-            images = self._images(rows, [(self.seed, part.epoch, part.first_draw + at) for at in places.tolist()])
+            images, moves = self._images(
+                rows, [(self.seed, part.epoch, part.first_draw + at) for at in places.tolist()]
+            )
         return Batch(
             images,
-            [torch.from_numpy(own[rows]) for own in self.targets],
+            [self.targets_of(task, rows, moves) for task in range(len(self.targets))],
             torch.from_numpy(self.labelled[rows] & real),
             tuple(self.labelled[part.step_rows].sum(axis=0).tolist()),
             len(part.step_rows),
             torch.from_numpy(rows if real else np.full_like(rows, PADDING)),
         )
 
+    def targets_of(self, task: int, rows: np.ndarray, moves: Sequence[View] = ()) -> Tensor:
+        """`moves` says what augmentation has done to each row's photo."""
+        if task not in self.readers:
+            return torch.from_numpy(self.targets[task][rows])
+
+        def read(place: int) -> Tensor:
+            move = moves[place] if moves else View()
+            return self.readers[task](rows[place], lambda size: self.preprocessing.view(size).then(move), self.size)
+
+        return torch.stack(in_threads(read, range(len(rows))))
+
     def _partly_stored(self, views: Views, records: Records, rows: np.ndarray, visits: np.ndarray) -> PartlyStored:
         found = np.empty((len(rows), records.size), np.uint8)
         slots = map(views.slot, rows, visits)
         missing = {place: slot for place, slot in enumerate(slots) if not records.read(slot, found[place])}
         seeds = [views.seed_keys(rows[place], visits[place]) for place in missing]
-        images = self._images(rows[list(missing)], seeds) if missing else None
+        images = self._images(rows[list(missing)], seeds)[0] if missing else None
         return PartlyStored(torch.from_numpy(found), missing, images)
 
-    def _images(self, rows: np.ndarray, seed_keys: Sequence[tuple[int, ...]]) -> Tensor:
-        images = in_threads(self._read, rows.tolist())
+    def _images(self, rows: np.ndarray, seed_keys: Sequence[tuple[int, ...]]) -> tuple[Tensor, list[View]]:
+        images, moves = in_threads(self._read, rows.tolist()), []
         if self.augment:
             with torch.random.fork_rng(devices=[]):
                 for place, keys in enumerate(seed_keys):
                     torch.default_generator.manual_seed(derive_seed(*keys))
-                    images[place] = self.augment(images[place])
-        return torch.stack(images)
+                    if self.readers:
+                        images[place], move = augment_tracked(self.augment, images[place])
+                        moves.append(move)
+                    else:
+                        images[place] = self.augment(images[place])
+        return torch.stack(images), moves
 
     def _read(self, row: int) -> Tensor:
         path = self.paths[row].as_py()

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -30,6 +31,7 @@ from stitchwork.errors import require, suggest
 from stitchwork.images.preprocessing import Preprocessing, ResizeRule
 from stitchwork.problems import Problems, notice
 from stitchwork.tasks import Task
+from stitchwork.tasks.base import Files
 from stitchwork.tasks.cells import as_names, names_from_config
 from stitchwork.tasks.labels import class_labels
 
@@ -91,7 +93,8 @@ class ImageData(L.LightningDataModule):
     ) -> None:
         """
         Args:
-            tasks: What to predict, by name: Multiclass, Binary, Multilabel, Ordinal, Regression or your own class.
+            tasks: What to predict, by name: Multiclass, Binary, Multilabel, Ordinal, Regression,
+                Segmentation, Depth, Normals, Detection or your own class.
             table: A table with one row per photo, or one such table for each of train, val and test.
             folder: Instead of a table, one folder per class, optionally inside train, val and test folders.
             image: The column of file names, or a pattern such as "leaf/{id}.jpg".
@@ -230,8 +233,8 @@ class ImageData(L.LightningDataModule):
         """Serve these rows, which already have their splits, for tasks that are already fitted."""
         self.spec, self.images, self.splits = spec, rows.images.reset_index(drop=True), rows.splits
         self.contents, targets = contents, []
-        for task in spec.tasks:
-            cells = cells_of(task, rows)
+        by_task = [cells_of(task, rows) for task in spec.tasks]
+        for task, cells in zip(spec.tasks, by_task, strict=True):
             with about_task(task.name):
                 targets.append(task.encode(cells))
         self.photos: dict[str, Photos] = {}
@@ -240,7 +243,11 @@ class ImageData(L.LightningDataModule):
             if (chosen := rows.splits == index).any():
                 own = [values[chosen] for values in targets]
                 augment = self.augment if index == TRAIN else None
-                self.photos[name] = Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed)
+                readers = [
+                    task.reader(cells[chosen], encoded)
+                    for task, cells, encoded in zip(spec.tasks, by_task, own, strict=True)
+                ]
+                self.photos[name] = Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed, readers)
                 content = b"".join(array.tobytes() for array in (contents[chosen], *own))
                 self.fingerprints[name] = hashlib.sha256(content).hexdigest()[:16]
 
@@ -273,7 +280,9 @@ class ImageData(L.LightningDataModule):
 
 
 def cells_of(task: Task, rows: Rows) -> pd.DataFrame:
-    return select_columns(rows.cells, task.source_columns(), f"Task {task.name!r}")
+    cells = select_columns(rows.cells, task.source_columns(), f"Task {task.name!r}")
+    with about_task(task.name):
+        return task.with_files(cells, Files(rows.paths, rows.locate, partial(find_column, rows.cells)))
 
 
 def _list_dropped(lines: list[str]) -> None:

@@ -12,14 +12,15 @@ from stitchwork.data.table import find_column, select_columns
 from stitchwork.images.folders import is_photo_name
 from stitchwork.tasks.cells import as_names
 
-FIELD = re.compile(r"\{([^{}]+?)(?::(0\d\d?d?|name))?\}")
+FIELD = re.compile(r"\{([^{}]+?)(?::(0\d\d?d?|name|stem))?\}")
+CUT_OFF = {"name": r".*[/\\]", "stem": r".*[/\\]|\.[^./\\]*$"}
 ANY_SUFFIX = ".*"
 
 
 def image_names(table: pd.DataFrame, image: str) -> pd.Series:
     """A column, or a pattern such as `leaf/{id}.jpg`. Empty where a cell is.
 
-    `{id:04}` pads with zeros, and `{path:name}` keeps what follows the last slash.
+    `{id:04}` pads with zeros, `{path:name}` keeps what follows the last slash, and `{path:stem}` drops its suffix too.
     """
     if not FIELD.search(image) or find_column(table, image):
         return select_columns(table, [image], "data.image").iloc[:, 0]
@@ -28,12 +29,10 @@ def image_names(table: pd.DataFrame, image: str) -> pd.Series:
     for field, form, literal in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         cells = as_names(select_columns(table, [field], "data.image").iloc[:, 0])
         complete = complete & (cells != "")
-        if form:
-            cells = (
-                cells.str.replace(r".*[/\\]", "", regex=True)
-                if form == "name"
-                else cells.str.zfill(int(form.rstrip("d")))
-            )
+        if form in CUT_OFF:
+            cells = cells.str.replace(CUT_OFF[form], "", regex=True)
+        elif form:
+            cells = cells.str.zfill(int(form.rstrip("d")))
         names = names + cells + literal
     return names.where(complete, "")
 

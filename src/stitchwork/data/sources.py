@@ -12,7 +12,7 @@ import pandas as pd
 from stitchwork.data.photo_paths import ANY_SUFFIX, image_names, locate
 from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
 from stitchwork.data.table import find_column, read_table, require_path, select_columns
-from stitchwork.errors import abridge, require, suggest
+from stitchwork.errors import StitchworkError, abridge, require, suggest
 from stitchwork.images.folders import find_images
 from stitchwork.tasks.cells import reject
 
@@ -25,12 +25,25 @@ class Rows:
     images: pd.Series  # as the user wrote them
     paths: pd.Series
     splits: np.ndarray  # positions in SPLIT_NAMES, or UNASSIGNED
+    folders: pd.Series | None = None  # where the file names in each row's cells start from
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, chosen: np.ndarray) -> Self:
-        return type(self)(self.cells[chosen], self.images[chosen], self.paths[chosen], self.splits[chosen])
+        folders = None if self.folders is None else self.folders[chosen]
+        return type(self)(self.cells[chosen], self.images[chosen], self.paths[chosen], self.splits[chosen], folders)
+
+    def locate(self, column: str) -> pd.Series:
+        """The files that a column or a pattern names."""
+        if self.folders is None:
+            raise StitchworkError("Labels in files need `data.table`, with a row for each photo.")
+        names = image_names(self.cells, column)
+        paths = names.copy()
+        for folder in self.folders.unique():
+            own = (self.folders == folder).to_numpy()
+            paths[own] = locate(names[own], Path(folder)).array
+        return paths
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -39,6 +52,7 @@ class Rows:
             pd.concat([part.images for part in parts]),
             pd.concat([part.paths for part in parts]),
             np.concatenate([part.splits for part in parts]),
+            pd.concat([part.folders for part in parts]),
         )
 
 
@@ -47,10 +61,11 @@ def rows_from_table(path: Path, image: str, root: str | None) -> Rows:
     if root:
         require_path(Path(root), "data.root")
     images = image_names(table, image)
-    paths = locate(images, Path(root) if root else path.parent)
+    paths = locate(images, folder := Path(root) if root else path.parent)
     if image.endswith(ANY_SUFFIX):  # name the file that was found
         images = images.str.removesuffix(ANY_SUFFIX) + paths.str.replace(r".*\.", ".", regex=True)
-    return Rows(table, images, paths, np.full(len(table), UNASSIGNED))
+    folders = pd.Series(pd.Categorical.from_codes(np.zeros(len(table), np.int8), [str(folder)]), table.index)
+    return Rows(table, images, paths, np.full(len(table), UNASSIGNED), folders)
 
 
 def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Decoding every photo once before training, and remembering the result."""
 
 import hashlib
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
@@ -18,6 +17,7 @@ from rich.progress import track
 from stitchwork.data.loading import usable_cores
 from stitchwork.data.survey_cache import ENTRY, SurveyCache
 from stitchwork.errors import StitchworkError, abridge, require
+from stitchwork.files import file_stamp
 from stitchwork.images.deep import ValueRange, range_holding
 from stitchwork.images.likeness import SIDE, thumbnail
 from stitchwork.images.read import open_image, read_with_extremes
@@ -71,7 +71,7 @@ def examine_photos(paths: pd.Series, near_copies: bool = False) -> Survey:
     entries = np.zeros(len(files), ENTRY)
     for part in (slice(start, start + 50_000) for start in range(0, len(files), 50_000)):  # to bound the memory
         entries["name"][part] = pd.util.hash_array(files[part].to_numpy(), categorize=False)
-    entries["stamp"] = np.fromiter(map(_stamp, files), np.int64, len(files))
+    entries["stamp"] = np.fromiter(map(file_stamp, files), np.int64, len(files))
     entries["content"] = entries["name"].view(np.int64)  # so that unusable files are not copies of one another
     entries["extremes"] = np.nan
     with ExitStack() as stack:
@@ -90,14 +90,6 @@ def _common_folder(files: pd.Index) -> str:
     named = files[files != ""]
     first, last = (str(path).split("/")[:-1] for path in (named.min(), named.max()))
     return "/".join(step for step, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False)))
-
-
-def _stamp(path: str) -> int:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - a Path per row would double the time for large tables
-    except (OSError, ValueError):
-        return 0
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def _decode(files: pd.Index, chosen: np.ndarray, entries: np.ndarray, cache: SurveyCache) -> dict[int, str]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pillow_heif
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from stitchwork.errors import StitchworkError
 from stitchwork.images.colour import to_srgb
@@ -58,6 +58,19 @@ def read_with_extremes(
             return to_srgb(image), None
         own = extremes(values)
         return to_srgb(to_8_bits(image, values, value_range or range_holding(*own))), own
+
+
+def orientation_of(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def photo_frame(path: str | Path) -> tuple[tuple[int, int], int]:
+    """The upright photo's full height and width, and its EXIF orientation."""
+    with open_image(path) as image:
+        orientation = orientation_of(image)
+        on_its_side = orientation > 4 and image.format != "TIFF"  # Pillow gives a TIFF's upright size
+        return (image.size if on_its_side else (image.height, image.width)), orientation
 
 
 @contextmanager

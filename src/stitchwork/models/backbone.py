@@ -11,6 +11,7 @@ from torch import nn
 from stitchwork.errors import StitchworkError, abridge, require, suggest
 from stitchwork.models import small_cnn  # noqa: F401 (registers itself with timm)
 from stitchwork.models.stages import Stage, cut_into_stages
+from stitchwork.models.taps import Tap
 from stitchwork.models.tower import Tower
 from stitchwork.models.tracing import Root, trace_blocks, trace_whole
 
@@ -76,10 +77,11 @@ class Backbone:
     A layer is a module that owns parameters. Paths are timm's, below a root called `timm`.
     """
 
-    def __init__(self, name: str, model: nn.Module, size: tuple[int, int]) -> None:
+    def __init__(self, name: str, model: nn.Module, size: tuple[int, int], maps: bool = False) -> None:
         self.name = name
         self.root = Root(model)
-        self.stages = self._cut(size)
+        self.stages, self.taps = self._cut(size, maps)
+        require(self.taps or not maps, f"{name} has no feature maps for dense tasks to read. Choose another backbone.")
         self.width = self.stages[-1].features[0].channels
         self._stage_of: dict[str, int] = {}  # every module's path, in running order
         for index, stage in enumerate(self.stages):
@@ -94,10 +96,10 @@ class Backbone:
         owners = {path.rpartition(".")[0] for path, _ in self.root.named_parameters(remove_duplicate=False)}
         self.layers = [path for path in self._stage_of if path in owners]
 
-    def _cut(self, size: tuple[int, int]) -> list[Stage]:
+    def _cut(self, size: tuple[int, int], maps: bool) -> tuple[list[Stage], list[Tap]]:
         for trace in (trace_blocks, trace_whole):
             try:
-                return cut_into_stages(self.root, trace(self.root), size)
+                return cut_into_stages(self.root, trace(self.root), size, maps)
             except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
                 failure = str(error).strip().partition("\n")[0]
         own_size = list(pretrained_config(self.name).input_size[1:])

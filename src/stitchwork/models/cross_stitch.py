@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from stitchwork.errors import require
 from stitchwork.models.backbone import Backbone
@@ -79,11 +79,11 @@ class CrossStitch(MultiTaskModel):
         )
         return sorted(stages)
 
-    def task_features(self, state: State) -> Sequence[Tensor]:
+    def task_states(self, state: State) -> Sequence[State]:
         states = [state] * len(self.towers)
         for (start, stop), unit in zip(pairwise(self.bounds), self.units, strict=True):
             states = unit([tower(own, start, stop) for tower, own in zip(self.towers, states, strict=True)])
-        return [tower(own, self.bounds[-1])[0] for tower, own in zip(self.towers, states, strict=True)]
+        return [tower(own, self.bounds[-1]) for tower, own in zip(self.towers, states, strict=True)]
 
     @torch.no_grad()
     def restore_sharing(self, sources: dict[str, Source]) -> None:

@@ -14,6 +14,7 @@ from stitchwork.models.backbone import Backbone, create_model, is_untrained
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
 from stitchwork.models.stages import State
+from stitchwork.models.taps import Tap
 from stitchwork.models.tower import Tower
 from stitchwork.models.warm_start import InitFrom, Source, first_differing_stage, load_tower, read_sources
 from stitchwork.registry import class_name
@@ -32,7 +33,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
     """Takes settings alone; `build` makes the layers once the data is known.
 
     A way of sharing says where the towers begin (`first_own_stage`), and may add layers between them (`connect`,
-    `task_features`).
+    `task_states`).
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         self.backbone_args = backbone_args or {}
         self.layout: dict[str, Any] = {}  # stage names that settings resolved to, so that they outlive new rules
         self.notes: list[str] = []
+        self.taps: list[Tap] = []  # empty unless a head reads maps
 
     @abstractmethod
     def first_own_stage(self, backbone: Backbone) -> int:
@@ -83,9 +85,13 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         """Add any layers of this way of sharing, and return the width of the features that the heads receive."""
         return backbone.width
 
+    def task_states(self, state: State) -> Sequence[State]:
+        """From the trunk's output, each task's pooled features followed by any maps that dense heads read."""
+        return [tower(state) for tower in self.towers]
+
     def task_features(self, state: State) -> Sequence[Tensor]:
-        """Each task's pooled features, from the trunk's output."""
-        return [tower(state)[0] for tower in self.towers]
+        """Each task's pooled features. A model that has no use for dense tasks may override this instead."""
+        return [own[0] for own in self.task_states(state)]
 
     def restore_sharing(self, sources: dict[str, Source]) -> None:
         """Start the layers that `connect` added from the checkpoints of `init_from`."""
@@ -97,7 +103,12 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.preprocessing.size
         whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)
-        backbone = Backbone(self.backbone_name, whole, size)
+        backbone = Backbone(self.backbone_name, whole, size, maps=any(task.reads_maps for task in spec.tasks))
+        self.taps = backbone.taps
+        require(
+            not self.taps or type(self).task_features is MultiTaskNetwork.task_features,
+            f"{type(self).__name__} gives pooled features only. For dense tasks, override `task_states` in their place.",
+        )
         self.plan = FreezePlan(backbone, self.unfreeze_setting)  # type: ignore[arg-type]
         self.depths = backbone.depths()
         starts = [
@@ -119,7 +130,11 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         self.trunk = backbone.tower(stop=self.branch)
         self.towers: Sequence[Tower] = nn.ModuleList(backbone.tower(start=self.branch) for _ in spec.tasks)  # type: ignore[assignment]
         width = self.connect(backbone)
-        self.heads = nn.ModuleList(task.head(width, self.head_layers, self.dropout) for task in spec.tasks)
+        channels = [tap.channels for tap in self.taps]
+        self.heads = nn.ModuleList(
+            task.decoder(channels, size) if task.reads_maps else task.head(width, self.head_layers, self.dropout)
+            for task in spec.tasks
+        )
         for name in ("mean", "std"):
             values = 255 * torch.tensor(getattr(spec.preprocessing, name)).view(1, -1, 1, 1)
             self.register_buffer(f"pixel_{name}", values, persistent=False)
@@ -144,15 +159,33 @@ class MultiTaskNetwork(L.LightningModule, ABC):
     def normalise(self, images: Tensor) -> Tensor:
         return (images.contiguous(memory_format=torch.channels_last) - self.pixel_mean) / self.pixel_std  # type: ignore[operator]
 
-    def forward(self, images: Tensor | Midway) -> dict[str, Tensor]:
-        """Each task's raw outputs, from RGB pixels of 0–255 shaped (rows, 3, height, width)."""
+    def forward(self, images: Tensor | Midway, labelled: Tensor | None = None) -> dict[str, Tensor]:
+        """Each task's raw outputs, from RGB pixels of 0–255 shaped (rows, 3, height, width).
+
+        Given which rows are `labelled` for each task, decoders skip the others, whose outputs then mean nothing.
+        """
         stage, state = images if isinstance(images, Midway) else (0, (self.normalise(images),))
-        features = self.task_features(self.trunk(state, stage))
-        with torch.autocast(features[0].device.type, enabled=False):  # bf16 would round a regression to three digits
-            return {
-                task.name: head(own.to(self.dtype))
-                for task, head, own in zip(self.spec.tasks, self.heads, features, strict=True)
-            }
+        state = self.trunk(state, stage)
+        states = self.task_states(state) if self.taps else [(own,) for own in self.task_features(state)]
+        outputs = {}
+        for index, (task, head, own) in enumerate(zip(self.spec.tasks, self.heads, states, strict=True)):
+            if task.reads_maps:
+                outputs[task.name] = self._decode(head, own, None if labelled is None else labelled[:, index])
+            else:
+                with torch.autocast(own[0].device.type, enabled=False):  # bf16 would round a regression to three digits
+                    outputs[task.name] = head(own[0].to(self.dtype))
+        return outputs
+
+    def _decode(self, decoder: nn.Module, state: State, wanted: Tensor | None) -> Tensor:
+        maps = [tap.read(state) for tap in self.taps]
+        if wanted is None or wanted.all():
+            outputs = decoder(maps)
+        else:
+            rows = wanted.nonzero()[:, 0] if wanted.any() else wanted.new_zeros(1, dtype=torch.long)  # DDP needs one
+            found = decoder([own.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for own in maps])
+            outputs = found.new_zeros(len(wanted), *found.shape[1:]).index_copy(0, rows, found)
+        # An empty sum keeps the layers after the last map in the graph, where DDP expects every parameter.
+        return outputs + state[0][:, :0].sum() if self.training else outputs
 
     def describe(self) -> list[str]:
         """What trains, in a few lines."""

@@ -22,8 +22,11 @@ class Scored(NamedTuple):
     targets: Tensor
 
 
+NO_ROWS = (torch.zeros(0, dtype=torch.long), torch.zeros(0), torch.zeros(0))
+
+
 class Scorer:
-    """Keeps each labelled row's output, and scores them all at once in the table's order."""
+    """Keeps each labelled row's output, or its task's summary of it, and scores them all at once in the table's order."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
@@ -31,13 +34,15 @@ class Scorer:
         self.scored: list[Scored] = []  # of all ranks, once finished
 
     def add(self, outputs: Sequence[Tensor], batch: Batch) -> None:
-        for seen, output, target, labelled in zip(self.seen, outputs, batch.targets, batch.labelled.T, strict=True):
-            seen.append(tuple(values[labelled].cpu() for values in (batch.rows, output, target)))
+        for index, (task, labelled) in enumerate(zip(self.tasks, batch.labelled.T, strict=True)):
+            if labelled.any():
+                kept = task.summarise(outputs[index][labelled], batch.targets[index][labelled])
+                self.seen[index].append(tuple(values.cpu() for values in (batch.rows[labelled], *kept)))
 
     def finish(self, split: str) -> dict[str, float]:
         """The split's figures. All ranks must call this."""
         for parts in zip(*gather([_concatenate(seen) for seen in self.seen]), strict=True):
-            columns = _concatenate(parts)
+            columns = _concatenate([part for part in parts if part]) or NO_ROWS
             self.scored.append(Scored(*(column[columns[0].argsort()] for column in columns)))
         self.seen.clear()
         return split_scores(self.tasks, self.scored, split)
@@ -50,7 +55,7 @@ def split_scores(tasks: Sequence[Task], scored: Sequence[Scored], split: str) ->
     for task, (rows, outputs, targets) in zip(tasks, scored, strict=True):
         figures: dict[str, float] = {"count": len(rows)}
         if len(rows):
-            figures["loss"] = task.loss(outputs, targets).double().mean().item()
+            figures["loss"] = task.summary_loss(outputs, targets).double().mean().item()
             if not math.isfinite(figures["loss"]):
                 raise NonFiniteLoss([task.name], f"on the {split} split")
             figures |= task.metrics(outputs, targets)

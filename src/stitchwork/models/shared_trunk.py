@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from stitchwork.errors import require
 from stitchwork.models.backbone import Backbone
@@ -40,10 +40,10 @@ class SharedTrunk(MultiTaskModel):
         self.shared = nn.Sequential(*dense_layers(backbone.width, self.shared_layers, self.dropout))
         return self.shared_layers[-1] if self.shared_layers else backbone.width
 
-    def task_features(self, state: State) -> Sequence[Tensor]:
+    def task_states(self, state: State) -> Sequence[State]:
         if self.shared_layers:
-            return [self.shared(state[0])] * len(self.heads)
-        return super().task_features(state)
+            return [(self.shared(state[0]), *state[1:])] * len(self.heads)
+        return super().task_states(state)
 
     def restore_sharing(self, sources: dict[str, Source]) -> None:
         load_if_fits(self.shared, next(iter(sources.values())).weights("shared."))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from stitchwork.models.taps import Tap, choose_maps, grid_of
 from stitchwork.models.tracing import Root, has_parameters
 
 State = tuple[Any, ...]
@@ -63,11 +64,15 @@ class _Probe(fx.Interpreter):
 
 
 @torch.no_grad()
-def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int]) -> list[Stage]:
-    """One stage for each block that has parameters, with the parameter-free steps that follow it."""
+def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int], maps: bool) -> tuple[list[Stage], list[Tap]]:
+    """One stage for each block that has parameters, with the parameter-free steps that follow it.
+
+    With `maps`, the stages also hand on those that dense heads read. Towers then share and mix them as any features.
+    """
     probe = _Probe(root.eval(), graph)
     probe.run(torch.zeros(PROBE_ROWS, 3, *size))
     nodes = list(graph.nodes)
+    taps = _hand_on_maps(nodes[-1], probe, size) if maps else []
     position = {node: index for index, node in enumerate(nodes)}
     last_use = {node: max((position[user] for user in node.users), default=0) for node in nodes}
 
@@ -85,7 +90,7 @@ def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int]) -> list[
 
     stages = []
     for start, stop in pairwise(cuts):
-        body, outputs = nodes[start:stop], crossing(stop)
+        body, outputs = nodes[start:stop], nodes[-1].all_input_nodes if stop == cuts[-1] else crossing(stop)
         features = tuple(
             Feature(slot, shape, _channel_axis(shape, size), sum(cut <= position[node] for cut in cuts) - 1)
             for slot, node in enumerate(outputs)
@@ -94,7 +99,17 @@ def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int]) -> list[
         name = next(str(node.target) for node in body if _parameters(root, node)).removeprefix("timm.")
         run, paths = _compile(root, crossing(start), body, outputs)
         stages.append(Stage(name, run, paths, features, len(features) == len(outputs)))
-    return stages
+    return stages, taps
+
+
+def _hand_on_maps(output: fx.Node, probe: _Probe, size: tuple[int, int]) -> list[Tap]:
+    """Add the chosen maps to the graph's output, after the pooled features."""
+    axes = {node: _channel_axis(shape, size) for node, shape in probe.shapes.items() if node.op == "call_module"}
+    grids = {node: grid for node, axis in axes.items() if (grid := grid_of(probe.shapes[node], axis, size))}
+    chosen = choose_maps(grids, size)
+    output.args = ((*output.all_input_nodes, *chosen),)
+    slot = output.all_input_nodes.index
+    return [Tap(slot(node), probe.shapes[node][axes[node]], axes[node], grids[node]) for node in chosen]
 
 
 def _parameters(root: Root, node: fx.Node) -> list[nn.Parameter]:

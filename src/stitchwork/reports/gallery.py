@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from stitchwork.tasks import Task
 
 MISTAKES_PER_TASK = 8
 MOST_SUSPECTS = 12
-THUMBNAIL = (256, 256)
+THUMBNAIL, OVERLAY = (256, 256), (384, 384)
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Mistake:
     labels: list[tuple[str, str, str]]  # task, true, predicted
     photo: str  # this and `heat` are JPEGs in base64
     heat: str | None = None
+    overlays: list[str] = field(default_factory=list)  # the true and the predicted label, drawn on the photo
 
 
 class Gallery:
@@ -38,21 +39,27 @@ class Gallery:
         self.model, self.photos, self.names = model, photos, names
 
     def worst(self, task: Task, scored: Scored) -> list[Mistake]:
-        """A task's most confident mistakes, each with its Grad-CAM."""
+        """A task's most confident mistakes, each with its Grad-CAM or with its labels drawn on it."""
         badness = task.mistakes(scored.outputs, scored.targets)
         chosen = badness.argsort(descending=True, stable=True)[: min(MISTAKES_PER_TASK, int((badness > 0).sum()))]
         if not len(chosen):
             return []
         rows, outputs, targets = (column[chosen] for column in scored)
         images = torch.stack([self._load(row) for row in rows.tolist()])
-        heat = grad_cam(self.model, images, lambda found: task.evidence(found[task.name], targets.float()))
-        heats = [None] * len(rows) if heat is None else map(_thumbnail, map(_overlay, images, heat))
-        return [
-            Mistake(self.names[row], [(task.name, *caption)], _thumbnail(image), own)
-            for row, caption, image, own in zip(
-                rows.tolist(), task.captions(outputs, targets), images, heats, strict=True
-            )
+        mistakes = [
+            Mistake(self.names[row], [(task.name, *caption)], _thumbnail(image))
+            for row, caption, image in zip(rows.tolist(), task.captions(outputs, targets), images, strict=True)
         ]
+        if task.reads_maps:
+            index = self.model.spec.tasks.index(task)
+            truths, found = self.photos.targets_of(index, rows.numpy()), self.model.infer(images)[index]
+            for mistake, *shown in zip(mistakes, images, truths, found, strict=True):
+                mistake.overlays = [_thumbnail(own, OVERLAY) for own in task.overlays(*shown)]
+        else:
+            heat = grad_cam(self.model, images, lambda found: task.evidence(found[task.name], targets.float()))
+            for mistake, image, own in zip(mistakes, images, [] if heat is None else heat, strict=False):
+                mistake.heat = _thumbnail(_overlay(image, own))
+        return mistakes
 
     def suspects(self, by_task: Sequence[Scored]) -> list[Mistake]:
         """The photos that most tasks get wrong, and two at least. Among equals, the worse mistakes come first."""
@@ -84,9 +91,9 @@ def _overlay(image: Tensor, heat: Tensor) -> Tensor:
     return (0.45 * image.float().mean(dim=0) + 0.55 * colours).to(torch.uint8)
 
 
-def _thumbnail(pixels: Tensor) -> str:
+def _thumbnail(pixels: Tensor, size: tuple[int, int] = THUMBNAIL) -> str:
     image = to_pil_image(pixels)
-    image.thumbnail(THUMBNAIL)
+    image.thumbnail(size)
     image.save(content := io.BytesIO(), "jpeg", quality=85)
     return base64.b64encode(content.getvalue()).decode()
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import count
 from math import prod
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from stitchwork.models import MultiTaskModel
+from stitchwork.models.taps import token_grid
 
 LAYERS_TRIED = 4
 
@@ -73,9 +73,7 @@ def _is_spatial(shape: tuple[int, ...]) -> bool:
 def _as_grid(model: MultiTaskModel, values: Tensor) -> Tensor:
     """Shaped (rows, channels, height, width), without any class or register tokens."""
     if values.ndim == 3:
-        height, width = model.spec.preprocessing.size
-        grids = ((height // patch, width // patch) for patch in count(1))
-        grid = next(grid for grid in grids if prod(grid) <= values.shape[1])
+        grid = token_grid(values.shape[1], model.spec.preprocessing.size)
         return values[:, -prod(grid) :].transpose(1, 2).unflatten(2, grid)
     features = [feature for stage in (*model.trunk.stages, *model.towers[0].stages) for feature in stage.features]
     axes = [feature.channel_axis for feature in features if len(feature.shape) == 4 and _is_spatial(feature.shape)]

@@ -25,13 +25,17 @@ def log_review(run: Any, model: MultiTaskModel, review: Review, photos: bool) ->
     def page(exhibits: list[Any]) -> Any:
         return wandb.Html(render("page.html", exhibits=exhibits), inject=False, data_is_not_path=True)
 
+    def picture(encoded: str | None) -> Any:
+        return encoded and wandb.Image(open_thumbnail(encoded))
+
     def gallery(mistakes: list[dict[str, Any]]) -> Any:
         rows = [
-            [own["name"], *(own[key] and wandb.Image(open_thumbnail(own[key])) for key in ("photo", "heat")), *labels]
+            [own["name"], *map(picture, [own["photo"], *(own["overlays"] or [own["heat"]])]), *labels]
             for own in mistakes
             for labels in own["labels"]
         ]
-        return wandb.Table(["image", "photo", "grad_cam", "task", "true", "predicted"], rows)
+        drawn = ["true_overlay", "predicted_overlay"] if mistakes and mistakes[0]["overlays"] else ["grad_cam"]
+        return wandb.Table(["image", "photo", *drawn, "task", "true", "predicted"], rows)
 
     media = {}
     for task, own in review["tasks"].items():

@@ -2,20 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
 from stitchwork.errors import require
+from stitchwork.images.view import View
 from stitchwork.registry import class_name
 from stitchwork.tasks.exhibits import Exhibit
 
 Rescore = Callable[[np.ndarray], float]
 """A metric over the rows at the given positions, which may repeat."""
 
+Size = tuple[int, int]  # height, width
+
+ReadTarget = Callable[[int, Callable[[Size], View], Size], Tensor]
+"""A row's target, from its position, where a photo of some size lies in the network's input, and that input's size."""
+
+SaveCell = Callable[[str, Size, Any], str]
+"""Saves what `pack` gave for a photo of that name and size, and returns the photo's cell in the predictions."""
+
 WORST_SHARE = 0.1
+
+
+class Files(NamedTuple):
+    """What a task needs to find labels that are kept outside the table."""
+
+    photos: pd.Series  # each row's path
+    locate: Callable[[str], pd.Series]  # the paths that a column or a pattern leads to, as for `data.image`
+    has_column: Callable[[str], object]
 
 
 class Task(ABC):
@@ -34,6 +53,9 @@ class Task(ABC):
     shows: ClassVar[dict[str, type[Exhibit]]] = {}
     """What `exhibits` returns, so that a dashboard can be laid out before any run."""
 
+    reads_maps: ClassVar[bool] = False
+    """Whether the head is a `decoder` of the backbone's maps, and the labels and predictions lie on the photo."""
+
     name: str
 
     def __init__(self, column: str | None = None, weight: float = 1.0) -> None:
@@ -49,6 +71,10 @@ class Task(ABC):
     def source_columns(self) -> list[str]:
         return [self.column or self.name]
 
+    def with_files(self, cells: pd.DataFrame, files: Files) -> pd.DataFrame:
+        """The `cells` that the other methods receive."""
+        return cells
+
     @abstractmethod
     def fit(self, cells: pd.DataFrame) -> None:
         """Learn what is still unset, such as class names or a target's scale, from the training rows."""
@@ -56,6 +82,10 @@ class Task(ABC):
     @abstractmethod
     def encode(self, cells: pd.DataFrame) -> np.ndarray:
         """The targets for these rows."""
+
+    def reader(self, cells: pd.DataFrame, encoded: np.ndarray) -> ReadTarget | None:
+        """For targets that are read row by row. What `encode` gave then only has to tell different labels apart."""
+        return None
 
     def strata(self, cells: pd.DataFrame) -> np.ndarray:
         """An integer per row that splits and oversampling balance, and -1 for none. Called before `fit`."""
@@ -77,9 +107,21 @@ class Task(ABC):
             nn.Linear(hidden[-1] if hidden else width, len(self.outputs)),
         )
 
+    def decoder(self, channels: Sequence[int], size: Size) -> nn.Module:
+        """With `reads_maps`, the layers from four maps with these channels, finest first, to this task's outputs."""
+        raise NotImplementedError
+
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """One number per row. Unlabelled rows arrive with targets of zero, and their loss is discarded."""
+
+    def summarise(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """What scoring keeps of labelled rows. `metrics` and the report's methods receive this."""
+        return outputs, targets
+
+    def summary_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The `loss` of rows that have been through `summarise`."""
+        return self.loss(outputs, targets)
 
     @abstractmethod
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
@@ -96,12 +138,28 @@ class Task(ABC):
         """The further columns of `predict --probabilities`, by heading."""
         return {}
 
+    def on_photo(self, outputs: Tensor, view: View, size: Size) -> Any:
+        """With `reads_maps`, one row's prediction for the photo of that size that `view` put in the network's input."""
+        raise NotImplementedError
+
+    def pack(self, prediction: Any) -> Any:
+        """What `on_photo` gave, made ready for saving. Each rank does this for its own rows."""
+        return prediction
+
+    def saving(self, stem: Path) -> AbstractContextManager[SaveCell]:
+        """With `reads_maps`, opens the file or folder of predictions that is named after `stem`."""
+        raise NotImplementedError
+
     def with_mirrored(self, outputs: Tensor, mirrored: Tensor) -> Tensor:
         """One answer from the outputs for photos and for their left-right mirror images."""
         return (outputs + mirrored) / 2
 
     def calibrate(self, outputs: Tensor, targets: Tensor) -> None:  # noqa: B027
         """Learn what is still unset about reading the outputs, from the best model's validation rows."""
+
+    def at_input_size(self, outputs: Tensor, size: Size) -> Tensor:
+        """What `exported` receives in an exported model, for outputs that are coarser than the input."""
+        return outputs
 
     def exported(self, outputs: Tensor) -> Tensor:
         """This task's output in an exported model. Tensor operations only."""
@@ -138,6 +196,10 @@ class Task(ABC):
         predicted = next(iter(self.decode(outputs).values()))
         truths = [f"{np.array2string(own, precision=3, threshold=8)} (encoded)" for own in targets.numpy()]
         return list(zip(truths, map(str, np.asarray(predicted)), strict=True))
+
+    def overlays(self, image: Tensor, target: Tensor, outputs: Tensor | None = None) -> list[Tensor]:
+        """With `reads_maps`, a uint8 image with its target drawn on it and, given outputs, with the prediction."""
+        return []
 
     def evidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The number per row that Grad-CAM explains: by default, what makes the row wrong."""

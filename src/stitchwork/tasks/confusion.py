@@ -11,8 +11,11 @@ from stitchwork.tasks.exhibits import Matrix
 
 
 def confusion_matrix(classes: Sequence[str], predicted: Tensor, truth: Tensor) -> Matrix:
+    return confusion_exhibit(classes, multiclass_confusion_matrix(predicted, truth, len(classes)).numpy())
+
+
+def confusion_exhibit(classes: Sequence[str], counts: np.ndarray) -> Matrix:
     """With many classes, those of the largest confusions, and one column for all others."""
-    counts = multiclass_confusion_matrix(predicted, truth, len(classes)).numpy()
     if len(classes) <= MOST_CLASSES_AT_A_GLANCE:
         return Matrix("Confusion", "true", "predicted", list(classes), list(classes), counts.tolist())
     errors = counts - np.diag(counts.diagonal())

@@ -1,0 +1,109 @@
+"""Reading and writing boxes as COCO JSON."""
+
+import json
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+
+from stitchwork.errors import StitchworkError, first_line, require
+from stitchwork.files import atomic_write, file_stamp
+from stitchwork.tasks.base import SaveCell
+
+MOST_BYTES = 2 * 10**9
+SURE = 0.5  # the score from which a box is counted and drawn
+
+
+@dataclass
+class Annotated:
+    size: tuple[int, int] | None  # height and width, if the file gives them
+    boxes: np.ndarray  # (boxes, [left, top, right, bottom, category's position, is a crowd]), in pixels
+
+
+class Coco:
+    def __init__(self, content: dict[str, Any]) -> None:
+        categories = sorted(content["categories"], key=lambda category: category["id"])
+        self.names = [unicodedata.normalize("NFC", str(category["name"])) for category in categories]
+        self.ids = [category["id"] for category in categories]
+        positions = {str(own): position for position, own in enumerate(self.ids)}
+        boxes: dict[str, list[list[float]]] = {str(image["id"]): [] for image in content["images"]}
+        require(len(boxes) == len(content["images"]), "two of its images have the same id")
+        for own in content["annotations"]:
+            image, category = str(own["image_id"]), str(own["category_id"])
+            require(image in boxes, f"annotation {own.get('id')} is for image {image}, which it does not list")
+            require(category in positions, f"annotation {own.get('id')} has the unlisted category {category}")
+            left, top, width, height = map(float, own["bbox"])
+            boxes[image].append(
+                [left, top, left + width, top + height, positions[category], int(own.get("iscrowd") or 0)]
+            )
+        self.by_name: dict[str, list[tuple[list[str], Annotated]]] = defaultdict(list)
+        for image in content["images"]:
+            size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
+            steps = _steps(image["file_name"])
+            self.by_name[steps[-1]].append((steps, Annotated(size, np.array(boxes[str(image["id"])]).reshape(-1, 6))))
+
+    def matches(self, photo: str) -> tuple[int, list[Annotated]]:
+        """The images whose names end most like the photo's path, and in how many steps they agree with it."""
+        steps, found = _steps(photo), defaultdict(list)
+        for theirs, annotated in self.by_name.get(steps[-1], []):
+            pairs = zip(reversed(steps), reversed(theirs), strict=False)
+            found[next((at for at, (a, b) in enumerate(pairs) if a != b), len(theirs))].append(annotated)
+        return max(found.items(), key=lambda item: item[0], default=(0, []))
+
+
+def _steps(path: str) -> list[str]:
+    return [step for step in unicodedata.normalize("NFC", path).replace("\\", "/").split("/") if step.strip(".")] or [
+        ""
+    ]
+
+
+def read_coco(path: str) -> Coco:
+    return _read(path, file_stamp(path))
+
+
+@lru_cache(maxsize=16)
+def _read(path: str, _stamp: int) -> Coco:
+    require(Path(path).is_file(), f"{path} does not exist.")
+    require(Path(path).stat().st_size <= MOST_BYTES, f"{path} is over the limit of {MOST_BYTES // 10**9} GB. Split it.")
+    try:
+        return Coco(json.loads(Path(path).read_bytes()))
+    except (StitchworkError, OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+        raise StitchworkError(
+            f"{path} cannot be read as COCO JSON ({reason}). It takes `images`, `categories` and `annotations`."
+        ) from error
+
+
+@contextmanager
+def coco_writer(path: Path, classes: Sequence[str], ids: Sequence[int]) -> Iterator[SaveCell]:
+    """Saves each photo's boxes, and gives their number. Nothing is held in memory."""
+    id_of, counts = dict(zip(classes, ids, strict=True)), {"images": 0, "annotations": 0}
+    with atomic_write(path) as file, TemporaryFile(dir=path.parent) as images:
+
+        def add(part: str, entry: dict[str, Any]) -> None:
+            text = ",\n" * bool(counts[part]) + json.dumps({"id": counts[part] + 1, **entry})
+            (images if part == "images" else file).write(text.encode())
+            counts[part] += 1
+
+        def save(name: str, size: tuple[int, int], boxes: list[dict[str, Any]]) -> str:
+            add("images", {"file_name": name, "height": size[0], "width": size[1]})
+            for box in boxes:
+                about = {"image_id": counts["images"], "category_id": id_of[box["class"]], "bbox": box["bbox"]}
+                area = round(box["bbox"][2] * box["bbox"][3], 2)
+                add("annotations", {**about, "score": box["score"], "area": area, "iscrowd": 0})
+            return str(sum(box["score"] >= SURE for box in boxes))
+
+        categories = json.dumps([{"id": own, "name": name} for name, own in id_of.items()])
+        file.write(f'{{"info": {{}}, "categories": {categories},\n"annotations": [\n'.encode())
+        yield save
+        file.write(b'],\n"images": [\n')
+        images.seek(0)
+        file.writelines(images)
+        file.write(b"]}\n")

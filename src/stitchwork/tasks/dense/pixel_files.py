@@ -1,0 +1,67 @@
+"""Files that hold a value for each pixel: pictures, or NumPy arrays."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from stitchwork.errors import StitchworkError, first_line, require
+from stitchwork.images.deep import deep_values, has_deep_colour
+from stitchwork.images.read import MOST_PIXELS, open_image, orientation_of
+
+
+class Pixels(NamedTuple):
+    values: np.ndarray  # as stored, shaped (height, width) or (height, width, channels)
+    orientation: int = 1  # which has been applied
+    palette: np.ndarray | None = None  # the colours that the values stand for
+    lossy: bool = False
+
+
+def read_pixels(path: str) -> Pixels:
+    if path.lower().endswith(".npy"):
+        return Pixels(_read_array(path))
+    with open_image(path) as image:
+        deep_colour, orientation = has_deep_colour(image), orientation_of(image)
+        lossy = image.format in ("JPEG", "MPO")
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "P":
+            palette = np.zeros((256, 3), np.uint8)
+            palette.flat[: len(colours := image.getpalette("RGB") or [])] = colours
+            return Pixels(np.asarray(image), orientation, palette)
+        values = deep_values(image, path, deep_colour)
+        if values is None:
+            values = np.asarray(image.convert({"1": "L", "L": "L", "RGB": "RGB"}.get(image.mode, "RGBA")))
+        return Pixels(values, orientation, None, lossy)
+
+
+def _read_array(path: str) -> np.ndarray:
+    try:
+        values = np.lib.format.open_memmap(path, "r")  # reads the header alone, and unpickles nothing
+    except FileNotFoundError as error:
+        raise StitchworkError(f"{path} does not exist.") from error
+    except (OSError, ValueError, EOFError) as error:
+        raise StitchworkError(f"{path} cannot be read as an array of numbers ({first_line(error)}).") from error
+    if values.ndim == 3 and len(values) in (1, 3) and values.shape[2] not in (1, 3):
+        values = values.transpose(1, 2, 0)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[..., 0]
+    require(
+        values.dtype.kind in "biuf" and values.size and values.ndim in (2, 3) and values.shape[2:] in ((), (3,)),
+        f"{path} holds {values.dtype} of shape {values.shape}. It takes numbers shaped (height, width[, 3]).",
+    )
+    require(
+        len(values) * values.shape[1] <= MOST_PIXELS, f"{path} is over {MOST_PIXELS // 10**6} megapixels. Shrink it."
+    )
+    return np.asarray(values)
+
+
+def as_png(values: np.ndarray) -> tuple[str, bytes]:
+    Image.fromarray(values).save(content := io.BytesIO(), "PNG", compress_level=3)
+    return ".png", content.getvalue()
+
+
+def as_npy(values: np.ndarray) -> tuple[str, bytes]:
+    np.save(content := io.BytesIO(), values)
+    return ".npy", content.getvalue()
