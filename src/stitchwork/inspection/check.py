@@ -53,7 +53,7 @@ def check(*configs: str | Path | Config) -> Checked:
         exact_copies(rows, survey),
         near_copies(rows, survey),
         rare_classes(covered, classes),
-        dependent_tasks(found.labels),
+        dependent_tasks({task.name: found.labels[task.name] for task in tasks if not task.reads_maps}),
     ]
     findings = [finding for finding in findings if finding.cases]
     print_counts(rows, covered, classes, bool(data.oversample))
@@ -62,8 +62,9 @@ def check(*configs: str | Path | Config) -> Checked:
     folder = Path(config["trainer"]["default_root_dir"] or ".") / "check"
     _save_findings([Finding("Unusable photos", survey.fault_lines()), *findings], folder / "findings.csv")
     say(f"\nEvery finding is listed in {folder / 'findings.csv'}.")
-    if len(training := rows.paths[survey.usable & (rows.splits <= TRAIN)]):
-        save_sample_sheet(training, preprocessing, data.augment, config["seed_everything"], folder / "samples.png")
+    if len(training := rows.take(survey.usable & (rows.splits <= TRAIN))):
+        seed = config["seed_everything"]
+        save_sample_sheet(training, found.fitted, preprocessing, data.augment, seed, folder / "samples.png")
         say(f"What the network will see is in {folder / 'samples.png'}.")
     problems.refuse_if_any()
     say("Nothing stops `fit`.")

@@ -17,6 +17,7 @@ from stitchwork.data.table import TABLE_SUFFIXES, find_column, read_table, requi
 from stitchwork.errors import StitchworkError, abridge, require
 from stitchwork.images.folders import HIDDEN, is_photo_name
 from stitchwork.images.read import read_image
+from stitchwork.inspection.label_files import guess_file_columns, guess_unlisted_files
 from stitchwork.inspection.photo_column import ENOUGH, PhotoSource, find_photo_source
 from stitchwork.inspection.roles import find_group_columns, find_split_column
 from stitchwork.inspection.yaml_text import comment, flow, section, setting
@@ -25,6 +26,7 @@ from stitchwork.tasks.cells import as_names
 from stitchwork.tasks.guessing import Guess, guess_classes, guess_tasks
 
 BACKBONE, USUAL_SIDE, LEAST_SIDE, STEP = "densenet121.tv_in1k", 224, 64, 32
+DENSE_BACKBONE, DENSE_SIDE = "resnet18.a1_in1k", 416
 SIZE_SAMPLE = 24
 GENERATED = "no split is given, so one is generated: 70% train, 15% val, 15% test"
 
@@ -35,10 +37,13 @@ def init(source: str | Path) -> str:
     require_path(source, "init")
     require(source.is_dir() or not is_photo_name(source.name), f"{source} is a photo. Name a table, or a folder.")
     tables = _tables_in(source) if source.is_dir() else {"": source}
-    data = _table_settings(tables) if tables else _folder_settings(source)
+    data, dense = _table_settings(tables) if tables else (_folder_settings(source), False)
     name = source.resolve().name if source.is_dir() else f"{source.resolve().parent.name}-{source.stem}"
     backbone = setting("backbone", BACKBONE, "any timm model")
     unfreeze = setting("unfreeze", 0.2, "the share of its layers that train; more is slower, and often better")
+    if dense:  # fine detail comes from the early stages
+        backbone = setting("backbone", DENSE_BACKBONE, "any timm model")
+        unfreeze = setting("unfreeze", 1.0, "the share of its layers that train")
     lines = [
         comment("Drafted by `stitchwork init`. Read the guesses, then run `check` and `fit` with this as --config."),
         *section("data", data),
@@ -85,7 +90,8 @@ def _folder_settings(folder: Path) -> list[str]:
     return [setting("folder", folder.as_posix(), split), _size(rows.paths), *section("tasks", _task("label", guess))]
 
 
-def _table_settings(tables: dict[str, Path]) -> list[str]:
+def _table_settings(tables: dict[str, Path]) -> tuple[list[str], bool]:
+    """The settings, and whether any label lies on the photos."""
     parts = {split: _read(path) for split, path in tables.items()}
     path, first = next(iter(tables.values())), next(iter(parts.values()))
     source = find_photo_source(first, path.parent)
@@ -114,8 +120,13 @@ def _table_settings(tables: dict[str, Path]) -> list[str]:
     ids = [column for column in source.columns if len(source.columns) == 1 or table[column].nunique() > len(table) / 2]
     # A row with no photo may hold totals or units, which would mislead the guesses.
     rest, splits = table[present].drop(columns=[*ids, *filter(None, [split, named_split])]), splits[present]
-    group_lines, rest = _group_settings(rest, splits)
-    return [*lines, *group_lines, _size(paths[present]), *_label_settings(rest, splits <= TRAIN, path)]
+    dense = guess_file_columns(rest, path.parent) | guess_unlisted_files(
+        table[present], paths[present], source.image, path.parent
+    )
+    group_lines, rest = _group_settings(rest.drop(columns=list(dense), errors="ignore"), splits)
+    size = _size(paths[present], DENSE_SIDE if dense else USUAL_SIDE)
+    batch = [setting("batch_size", 8, "labels on the photo need more memory, and more steps")] * bool(dense)
+    return [*lines, *group_lines, size, *batch, *_label_settings(rest, splits <= TRAIN, path, dense)], bool(dense)
 
 
 def _photo_settings(source: PhotoSource, present: np.ndarray) -> list[str]:
@@ -142,8 +153,8 @@ def _group_settings(table: pd.DataFrame, splits: np.ndarray) -> tuple[list[str],
     return [line], table.drop(columns=group)
 
 
-def _label_settings(table: pd.DataFrame, training: np.ndarray, path: Path) -> list[str]:
-    guesses = guess_tasks(table, training)
+def _label_settings(table: pd.DataFrame, training: np.ndarray, path: Path, dense: dict[str, Guess]) -> list[str]:
+    guesses = guess_tasks(table, training) | dense
     for name, guess in guesses.items():
         for mark in guess.missing:  # `missing` holds for all tasks, and must not swallow another's class
             owners = (other for other, its in guesses.items() if its.kind and mark not in its.missing)
@@ -165,14 +176,14 @@ def _task(name: str, guess: Guess) -> list[str]:
     return section(name, [setting("class_path", guess.kind), setting("init_args", guess.options)], guess.reason)
 
 
-def _size(paths: pd.Series) -> str:
-    """The photos' usual shape, with about as many pixels as the backbone was trained on, or as they have."""
+def _size(paths: pd.Series, usual_side: int = USUAL_SIDE) -> str:
+    """The photos' usual shape, with about as many pixels as a square of `usual_side`, or as they have."""
     sizes = []
     for path in paths.sample(min(SIZE_SAMPLE, len(paths)), random_state=0):
         with suppress(StitchworkError):
-            sizes.append(read_image(path, at_least=USUAL_SIDE).size)
+            sizes.append(read_image(path, at_least=usual_side).size)
     width, height = np.array(sizes or [(USUAL_SIDE, USUAL_SIDE)]).T
-    side = np.clip(np.median(np.sqrt(width * height)), LEAST_SIDE, USUAL_SIDE)
+    side = np.clip(np.median(np.sqrt(width * height)), LEAST_SIDE, usual_side)
     stretch = math.sqrt(np.clip(np.median(width / height), 1 / 4, 4))
     size = [max(LEAST_SIDE, STEP * round(length / STEP)) for length in (side / stretch, side * stretch)]
     return setting("size", size, "height and width, after the photos' usual shape")

@@ -1,39 +1,63 @@
 """A picture of what the network sees."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-import torch
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torchvision.transforms.v2.functional import to_pil_image
 
 from stitchwork.data.augment import Augment
+from stitchwork.data.dataset import Photos
+from stitchwork.data.module import cells_of
+from stitchwork.data.sampler import Part
+from stitchwork.data.sources import Rows
 from stitchwork.files import atomic_write
 from stitchwork.images.preprocessing import Preprocessing
+from stitchwork.inspection.counts import has_label
+from stitchwork.tasks import Task
 
 PHOTOS, VIEWS = 8, 5
 LARGEST_TILE, GAP, HEADING = (224, 160), 6, 30
 
 
 def save_sample_sheet(
-    paths: pd.Series, preprocessing: Preprocessing, augment: Augment | None, seed: int, file: Path
+    rows: Rows, tasks: Sequence[Task], preprocessing: Preprocessing, augment: Augment | None, seed: int, file: Path
 ) -> None:
-    """One row per photo: as it is scored, then as several training steps might see it."""
-    transforms = [augment.build(preprocessing)] * VIEWS if augment else []
-    source = augment.source(preprocessing) if augment else preprocessing
-    rows = []
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        for path in paths.sample(min(PHOTOS, len(paths)), random_state=seed):
-            larger = source.load(path)
-            views = [preprocessing.load(path), *(transform(larger) for transform in transforms)]
-            rows.append([ImageOps.contain(to_pil_image(view), LARGEST_TILE) for view in views])
-    width, height = (side + GAP for side in rows[0][0].size)
-    sheet = Image.new("RGB", (GAP + width * len(rows[0]), HEADING + height * len(rows)), "#404040")
+    """One row per photo: as it is scored, then as several training steps might see it.
+
+    Those of the fitted `tasks` whose labels lie on the photo share the rows out, and draw their labels on them.
+    """
+    random, lines = np.random.default_rng(seed), []
+    drawn: list[Task | None] = [task for task in tasks if task.reads_maps and has_label(task, rows).any()]
+    for task in drawn or [None]:
+        choices = np.flatnonzero(has_label(task, rows)) if task else np.arange(len(rows))
+        chosen = random.permutation(choices)[: max(PHOTOS // max(len(drawn), 1), 2)]
+        lines += _lines(rows.take(np.isin(np.arange(len(rows)), chosen)), task, preprocessing, augment, seed)
+    width, height = (side + GAP for side in lines[0][0].size)
+    sheet = Image.new("RGB", (GAP + width * len(lines[0]), HEADING + height * len(lines)), "#404040")
     for column, heading in enumerate(["as scored", "augmented for training"]):
         ImageDraw.Draw(sheet).text((GAP + column * width, GAP), heading, "white", ImageFont.load_default(15))
-    for row, tiles in enumerate(rows):
+    for row, tiles in enumerate(lines):
         for column, tile in enumerate(tiles):
             sheet.paste(tile, (GAP + column * width, HEADING + row * height))
     with atomic_write(file) as opened:
         sheet.save(opened, "PNG", compress_level=1)
+
+
+def _lines(
+    rows: Rows, task: Task | None, preprocessing: Preprocessing, augment: Augment | None, seed: int
+) -> list[list[Image.Image]]:
+    targets = [task.encode(cells := cells_of(task, rows))] if task else []
+    readers = [task.reader(cells, targets[0])] if task else []
+    columns = []
+    for epoch, own in enumerate([None, *[augment] * VIEWS] if augment else [None]):
+        photos = Photos(rows.paths, targets, preprocessing, own, seed, readers)
+        batch = photos[Part(np.arange(len(rows)), 0, len(rows), epoch, 0)]
+        shown = (
+            [task.overlays(*pair)[0] for pair in zip(batch.images, *batch.targets, strict=True)]
+            if task
+            else batch.images
+        )
+        columns.append([ImageOps.contain(to_pil_image(image), LARGEST_TILE) for image in shown])
+    return [list(line) for line in zip(*columns, strict=True)]

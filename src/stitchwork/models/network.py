@@ -107,7 +107,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         self.taps = backbone.taps
         require(
             not self.taps or type(self).task_features is MultiTaskNetwork.task_features,
-            f"{type(self).__name__} gives pooled features only. For dense tasks, override `task_states` in their place.",
+            f"{type(self).__name__} gives pooled features only. Dense tasks need it to override `task_states`.",
         )
         self.plan = FreezePlan(backbone, self.unfreeze_setting)  # type: ignore[arg-type]
         self.depths = backbone.depths()

@@ -15,7 +15,7 @@ from stitchwork.tasks import Task
 
 
 class Scored(NamedTuple):
-    """One task's labelled rows of a split, in the table's order."""
+    """One task's labelled rows of a split, in the table's order and as `Task.summarise` left them."""
 
     rows: Tensor  # positions in the split
     outputs: Tensor
@@ -26,7 +26,7 @@ NO_ROWS = (torch.zeros(0, dtype=torch.long), torch.zeros(0), torch.zeros(0))
 
 
 class Scorer:
-    """Keeps each labelled row's output, or its task's summary of it, and scores them all at once in the table's order."""
+    """Keeps each labelled row as its task summarises it, and scores them all at once in the table's order."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks

@@ -37,7 +37,8 @@ class _Deployed(nn.Module):
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         outputs = self.model(pixels.permute(0, 3, 1, 2).float())
-        return {task.name: task.exported(outputs[task.name]) for task in self.tasks}
+        size = self.model.spec.preprocessing.size
+        return {task.name: task.exported(task.at_input_size(outputs[task.name], size)) for task in self.tasks}
 
 
 def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Sequence[str] = ()) -> Path:
@@ -122,6 +123,7 @@ def _check(run: Run, predictor: Predictor) -> float:
         pixels = _probe_photos(rows, predictor.preprocessing.size)
         found = run(pixels)
         for task, outputs in zip(predictor.tasks, predictor.outputs(pixels.permute(0, 3, 1, 2)), strict=True):
+            outputs = task.at_input_size(outputs, predictor.preprocessing.size)
             ours, theirs = task.exported(outputs).double().numpy(), np.asarray(found[task.name])
             gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
             differences.append(gap / max(np.abs(ours).max(), 1.0))

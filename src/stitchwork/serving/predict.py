@@ -1,9 +1,11 @@
 """The `predict` command."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lightning as L
 import numpy as np
@@ -18,11 +20,13 @@ from stitchwork.data.sampler import Part, StepSampler
 from stitchwork.data.sources import Rows, rows_from_folder, rows_from_table
 from stitchwork.data.table import require_path
 from stitchwork.errors import SharedError, StitchworkError, abridge, require
-from stitchwork.images.read import SUFFIXES
+from stitchwork.files import plain_file_name
+from stitchwork.images.read import SUFFIXES, photo_frame
 from stitchwork.ranks import gather, is_first_rank, on_every_rank
 from stitchwork.reports.console import say
 from stitchwork.serving.predictor import Predictor
 from stitchwork.serving.writers import WRITERS, Write, table_writer
+from stitchwork.tasks.base import SaveCell, Size, Task
 from stitchwork.training.config import Config
 from stitchwork.training.trainer import make_trainer, placement, processes
 
@@ -55,14 +59,30 @@ def predict(
     settings: Config = predictor.data_settings | {"workers": None} | given
     require(settings["batch_size"] > 0, f"data.batch_size must be 1 or more, but is {settings['batch_size']}.")
     rows = _read_input(source, settings, given, own_tables)
+    stems = {
+        task: output.with_name(f"{output.stem}.{plain_file_name(task.name)}")
+        for task in predictor.tasks
+        if task.reads_maps
+    }
+    if stems and source.is_dir():  # an earlier job's masks are no photos
+        rows = rows.take(
+            ~rows.paths.str.startswith(tuple(f"{stem.absolute()}{os.sep}" for stem in stems.values())).to_numpy()
+        )
     with processes(section), ExitStack() as stack:
         runner = make_trainer(placement(section), precision="32-true")
         write = on_every_rank(lambda: stack.enter_context(table_writer(output)) if is_first_rank() else None)
+        savers = on_every_rank(
+            lambda: {task: stack.enter_context(task.saving(stem)) for task, stem in stems.items() if is_first_rank()}
+        )
         sampler = StepSampler(len(rows), settings["batch_size"], runner.global_rank, runner.world_size)
-        loader = make_loader(_AnyPhotos(rows.paths, [], predictor.preprocessing), sampler, runner, settings["workers"])
-        labeller = _Labeller(predictor, rows.images, write, probabilities, flip)
+        photos = _AnyPhotos(rows.paths, [], predictor.preprocessing)
+        photos.measure = bool(stems)
+        loader = make_loader(photos, sampler, runner, settings["workers"])
+        labeller = _Labeller(predictor, rows.images, write, savers, probabilities, flip)
         runner.predict(labeller, loader, return_predictions=False)
     say(f"Predictions for {len(rows) - len(labeller.problems):,} photos are in {output}.")
+    if stems:
+        say(f"What lies on the photos is in {', '.join(f'{stem}*' for stem in stems.values())}.")
     if problems := labeller.problems:
         raise SharedError(
             f"{len(problems):,} of {len(rows):,} photos cannot be read:\n  {abridge(problems)}\n"
@@ -87,46 +107,69 @@ class _Loaded(NamedTuple):
     images: Tensor
     rows: list[int]  # may be empty, and `images` then holds a blank
     errors: list[str | None]
+    sizes: list[Size | None]
 
 
 class _AnyPhotos(Photos):
     """Gives a blank and the reason for a photo that cannot be read."""
 
+    measure = False  # whether the photos' own sizes are wanted
+
     def __getitem__(self, part: Part) -> _Loaded:  # type: ignore[override]
         rows = part.step_rows[part.start : part.stop].tolist()
         images = torch.zeros(max(len(rows), 1), 3, *self.preprocessing.size, dtype=torch.uint8)
         errors: list[str | None] = [None] * len(rows)
+        sizes: list[Size | None] = [None] * len(rows)
         for place, row in enumerate(rows):
             try:
                 require(path := self.paths[row].as_py(), "No image is named.")
                 images[place] = self.preprocessing.load(path)
+                sizes[place] = photo_frame(path)[0] if self.measure else None
             except StitchworkError as error:
                 errors[place] = str(error)
-        return _Loaded(images, rows, errors)
+        return _Loaded(images, rows, errors, sizes)
 
 
 class _Labeller(L.LightningModule):
     """Writes each step's rows as soon as all ranks have them. Ranks hold consecutive parts, so order is kept."""
 
     def __init__(
-        self, predictor: Predictor, names: pd.Series, write: Write | None, probabilities: bool, flip: bool
+        self,
+        predictor: Predictor,
+        names: pd.Series,
+        write: Write | None,
+        savers: dict[Task, SaveCell],
+        probabilities: bool,
+        flip: bool,
     ) -> None:
         super().__init__()
         self.model = predictor.model  # so that Lightning moves it to the device
         self.predictor, self.names, self.write = predictor, names, write
-        self.probabilities, self.flip = probabilities, flip
+        self.savers, self.probabilities, self.flip = savers, probabilities, flip
         self.problems: list[str] = []
 
-    def predict_step(self, batch: _Loaded) -> list[Tensor]:
+    def predict_step(self, batch: _Loaded) -> list[Any]:
         outputs = [own[: len(batch.rows)] for own in self.predictor.outputs(batch.images, self.flip)]
-        parts = gather((batch.rows, batch.errors, outputs))
-        names = self.names.iloc[[row for rows, _, _ in parts for row in rows]]
-        errors = [error for _, own, _ in parts for error in own]
+        tasks = self.predictor.tasks
+        packed = [
+            [one if one is None else task.pack(one) for one in own] if task.reads_maps else own
+            for task, own in zip(tasks, self.predictor.on_photos(outputs, batch.sizes), strict=True)
+        ]
+        *facts, by_rank = zip(*gather((batch.rows, batch.errors, batch.sizes, packed)), strict=True)
+        rows, errors, sizes = (list(chain(*own)) for own in facts)
+        names = self.names.iloc[rows]
         self.problems += [f"{place}: {error}" for place, error in zip(names.index, errors, strict=True) if error]
         if self.write:
-            outputs = [torch.cat(own) for own in zip(*(outputs for *_, outputs in parts), strict=True)]
+            joined = [
+                self._save(task, names, sizes, chain(*own)) if task.reads_maps else torch.cat(own)
+                for task, *own in zip(tasks, *by_rank, strict=True)
+            ]
             readable = pa.array([None if error else row for row, error in enumerate(errors)], pa.int64())
-            columns = self.predictor.columns(outputs, self.probabilities)
+            columns = self.predictor.columns(joined, self.probabilities)
             masked = {heading: pa.array(values).take(readable) for heading, values in columns.items()}
             self.write(pa.table({"image": names.tolist(), **masked, "error": pa.array(errors, pa.string())}))
         return outputs
+
+    def _save(self, task: Task, names: Iterable[str], sizes: list[Size | None], packed: Iterable[Any]) -> list[str]:
+        save = self.savers[task]
+        return [save(name, size, own) if size else "" for name, size, own in zip(names, sizes, packed, strict=True)]

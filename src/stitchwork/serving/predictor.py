@@ -1,6 +1,6 @@
 """A trained model, for use from Python."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from stitchwork.errors import StitchworkError, require
 from stitchwork.images.colour import to_srgb
 from stitchwork.images.deep import deep_values, extremes, range_holding, to_8_bits
-from stitchwork.images.read import DECODER_ERRORS
+from stitchwork.images.read import DECODER_ERRORS, photo_frame
 from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.fusing import fuse
 from stitchwork.models.loading import model_from_checkpoint
 from stitchwork.registry import import_plugins
+from stitchwork.tasks.base import Size, Task
 
 Photo = str | Path | Image.Image | np.ndarray | Tensor
 
@@ -45,7 +46,7 @@ class Predictor:
     def predict(
         self, photos: Photo | Iterable[Photo], probabilities: bool = False, flip: bool = False, batch_size: int = 32
     ) -> pd.DataFrame:
-        """One row per photo, in order.
+        """One row per photo, in order. Masks, depths and normals come as arrays, and boxes as lists.
 
         Args:
             photos: One or several paths, PIL images, or RGB arrays of uint8 shaped (height, width, 3).
@@ -64,7 +65,8 @@ class Predictor:
         waiting: Any = iter([photos] if isinstance(photos, Photo) and not stacked else photos)  # type: ignore[arg-type]
         parts = []
         while chunk := list(islice(waiting, batch_size)):
-            outputs = self.outputs(torch.stack([self._pixels(photo) for photo in chunk]), flip)
+            images, sizes = zip(*map(self._pixels, chunk), strict=True)
+            outputs = self.on_photos(self.outputs(torch.stack(images), flip), sizes)
             parts.append(pd.DataFrame(self.columns(outputs, probabilities)))
         require(parts, "There are no photos to predict on.")
         return pd.concat(parts, ignore_index=True)
@@ -88,27 +90,41 @@ class Predictor:
             outputs = [task.with_mirrored(own, mirrored) for task, own, mirrored in pairs]
         return [own.cpu() for own in outputs]
 
-    def columns(self, outputs: Sequence[Tensor], probabilities: bool = False) -> dict[str, Any]:
+    def on_photos(self, outputs: Sequence[Tensor], sizes: Sequence[Size | None]) -> list[Any]:
+        """The same, but a task whose predictions lie on the photos gets them one by one, at the photos' own sizes."""
+
+        def placed(task: Task, own: Tensor) -> Iterator[Any]:
+            for row, size in zip(own, sizes, strict=True):
+                yield size and task.on_photo(row, self.preprocessing.view(size), size)
+
+        return [placed(task, own) if task.reads_maps else own for task, own in zip(self.tasks, outputs, strict=True)]
+
+    def photo_size(self, path: str | Path) -> Size | None:
+        """The upright photo's, if any task needs it."""
+        return photo_frame(path)[0] if any(task.reads_maps for task in self.tasks) else None
+
+    def columns(self, outputs: Sequence[Any], probabilities: bool = False) -> dict[str, Any]:
         """Predictions by heading. A heading that is taken, by a task's name above all, gets its task's in front."""
         columns: dict[str, Any] = {}
         for task, own in zip(self.tasks, outputs, strict=True):
             taken = {*RESERVED_COLUMNS, *(other.name for other in self.tasks if other is not task)}
-            for part in (task.decode(own), task.probability_columns(own) if probabilities else {}):
+            decoded = {task.name: list(own)} if task.reads_maps else task.decode(own)
+            for part in (decoded, task.probability_columns(own) if probabilities else {}):
                 for heading, values in part.items():
                     name = f"{task.name}/{heading}" if heading in taken or heading in columns else heading
                     columns[name] = values.numpy() if isinstance(values, Tensor) else values
         return columns
 
-    def _pixels(self, photo: Photo) -> Tensor:
+    def _pixels(self, photo: Photo) -> tuple[Tensor, Size | None]:
         if isinstance(photo, str | Path):
-            return self.preprocessing.load(photo)
+            return self.preprocessing.load(photo), self.photo_size(photo)
         try:
             image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
         except DECODER_ERRORS as error:  # PIL decodes only now
             raise StitchworkError(f"{getattr(photo, 'filename', '') or 'A photo'} cannot be read ({error}).") from error
         if (values := deep_values(image, "", deep_colour=False)) is not None:
             image = to_8_bits(image, values, self.preprocessing.value_range or range_holding(*extremes(values)))
-        return pil_to_tensor(self.preprocessing.fit(to_srgb(image)))
+        return pil_to_tensor(self.preprocessing.fit(to_srgb(image))), (image.height, image.width)
 
 
 def _from_array(photo: np.ndarray | Tensor) -> Image.Image:

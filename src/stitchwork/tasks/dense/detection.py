@@ -28,6 +28,7 @@ from stitchwork.tasks.dense.survey import digest
 from stitchwork.tasks.exhibits import Chart, Exhibit, Series, Table
 
 NO_BOX = -1
+BOX_FORM = "A box is [left, top, width, height] in pixels."
 LEAST_VISIBLE = 0.25  # the share of a box's area that must survive cropping
 
 
@@ -105,9 +106,7 @@ class Detection(DenseTask):
                     f"{place}: {path} does not tell {photo} from its namesakes. Give each `file_name` its folder."
                 )
             elif fault := _box_fault(boxes, size):
-                faults.append(
-                    f"{place}: {path} has {fault} for {Path(photo).name}. A box is [left, top, width, height] in pixels."
-                )
+                faults.append(f"{place}: {path} has {fault} for {Path(photo).name}. {BOX_FORM}")
             names = [coco.names[int(position)] for position in boxes[:, 4]]
             content = repr((sorted(zip(names, boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True)), size)).encode()
             labels.append(
@@ -179,6 +178,10 @@ class Detection(DenseTask):
         names = {"map": "map", "ap50": "map_50", "ap75": "map_75", "recall": "mar_100"}
         nothing = 0.0 if any((own[:, 5] == 0).any() for own in truths) else np.nan  # torchmetrics gives -1 for both
         ours = {name: value if (value := figures[key].item()) >= 0 else nothing for name, key in names.items()}
+        matches = Matches(found, truths, len(self.classes))
+        curves, support = matches.precisions(np.arange(len(found))), matches.support.sum(axis=0).tolist()
+        for name, curve, count in zip(self.classes, curves, support, strict=True):
+            ours |= {f"ap_{name}": float(curve.mean()), f"support_{name}": count}
         return {"score": float(np.nan_to_num(ours["map"])), **ours}
 
     def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:

@@ -27,8 +27,7 @@ def read_pixels(path: str) -> Pixels:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
-            palette = np.zeros((256, 3), np.uint8)
-            palette.flat[: len(colours := image.getpalette("RGB") or [])] = colours
+            palette = np.array([*(image.getpalette("RGB") or []), *[0] * 768][:768], np.uint8).reshape(256, 3)
             return Pixels(np.asarray(image), orientation, palette)
         values = deep_values(image, path, deep_colour)
         if values is None:

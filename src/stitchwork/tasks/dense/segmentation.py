@@ -154,11 +154,13 @@ class Segmentation(PixelTask):
         return outputs.max(dim=0).indices + 1  # several times quicker than argmax on a CPU
 
     def sums(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """By class, the right, predicted and true pixels and whether there are any; then the confusion matrix."""
         side = len(self.classes) + 1
         pairs = target.long() * side + self.as_target(outputs)
         confusion = pairs.flatten().bincount(minlength=side**2).view(side, side)[1:, 1:]
+        support = confusion.sum(dim=1)
         whole = [confusion.flatten()] * (len(self.classes) <= MOST_CLASSES_IN_CONFUSION)
-        return torch.cat([confusion.diagonal(), confusion.sum(dim=0), confusion.sum(dim=1), *whole])
+        return torch.cat([confusion.diagonal(), confusion.sum(dim=0), support, support > 0, *whole])
 
     def _counts(self, sums: np.ndarray) -> np.ndarray:
         """The right, predicted and true pixels of each class."""
@@ -170,6 +172,8 @@ class Segmentation(PixelTask):
         iou = np.where(present, right / (predicted + support - right), np.nan)
         miou = float(iou[present].sum() / present.sum())
         by_class = {f"iou_{name}": value for name, value in zip(self.classes, iou.tolist(), strict=True)}
+        photos = sums[3 * len(self.classes) :].astype(int).tolist()
+        by_class |= {f"support_{name}": own for name, own in zip(self.classes, photos, strict=False)}
         return {"score": miou, "miou": miou, "pixel_accuracy": float(right.sum() / support.sum()), **by_class}
 
     def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
@@ -186,7 +190,7 @@ class Segmentation(PixelTask):
             "classes": Table("By class", ["class", "iou", "precision", "recall", "share"], rows)
         }
         if classes <= MOST_CLASSES_IN_CONFUSION:
-            shown["confusion"] = confusion_exhibit(self.classes, sums[3 * classes :].reshape(classes, -1).astype(int))
+            shown["confusion"] = confusion_exhibit(self.classes, sums[4 * classes :].reshape(classes, -1).astype(int))
         return shown
 
     def badness(self, outputs: Tensor, targets: Tensor) -> Tensor:
