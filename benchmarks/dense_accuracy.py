@@ -22,7 +22,7 @@ def cases(folder: Path) -> dict[str, tuple[Config, str, int]]:
     return {
         "camvid": (camvid, "SharedTrunk", 20),
         "bracol": (bracol, "SharedTrunk", 10),
-        "bracol_stitched": (bracol, "CrossStitch", 10),
+        "bracol_stitched": (bracol, "CrossStitch", 5),
     }
 
 

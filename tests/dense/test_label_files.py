@@ -1,0 +1,165 @@
+"""Labels as people save them give the same targets, or a message that names the cause."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from tests.dense.labels import SIZE, batch_of, loaded, noise, read_back, save, task, write_coco
+
+from stitchwork import StitchworkError
+
+CLASSES = np.zeros(SIZE, np.uint8)
+CLASSES[4:20, 4:16], CLASSES[8:16, 20:28] = 1, 2
+COLOURS = np.array([[0, 0, 0], [0, 160, 0], [255, 0, 0]], np.uint8)
+LARGE = (48, 64)
+DISC = np.hypot(*(np.mgrid[: LARGE[0], : LARGE[1]] - 23.5)) < 17
+
+
+def with_palette(indices, colours):
+    (image := Image.fromarray(indices.astype(np.uint8))).putpalette(np.array(colours, np.uint8).tobytes())
+    return image
+
+
+MASKS = {
+    "index": lambda: [save("a.png", CLASSES)],
+    "16 bits": lambda: [save("a.png", CLASSES.astype(np.uint16) * 300)],
+    "grey levels": lambda: [save("a.png", np.uint8([0, 128, 255])[CLASSES])],
+    "grey as colour": lambda: [save("a.png", np.dstack([CLASSES] * 3))],
+    "array": lambda: [save("a.npy", CLASSES.astype(np.float64))],
+    "palette of two bits": lambda: [save("a.png", with_palette(CLASSES, COLOURS[::-1]), bits=2)],
+    "colour": lambda: [save("a.png", COLOURS[CLASSES]), save("b.png", 0 * CLASSES)],
+    "clear background": lambda: [save("a.png", np.uint8([[9, 9, 9, 0], [0, 160, 0, 255], [255, 0, 0, 255]])[CLASSES])],
+    "palettes in each file's own order": lambda: [
+        save("a.png", with_palette(2 - CLASSES, COLOURS[::-1])),
+        save("b.png", with_palette(CLASSES, COLOURS)),
+    ],
+}
+
+
+@pytest.mark.parametrize("form", MASKS)
+def test_every_form_of_a_mask_gives_the_same_classes(form):
+    fitted, target = read_back("Segmentation", MASKS[form]())
+    assert len(fitted.classes) == 3 and (target == CLASSES + 1).all()
+
+
+WHITE = Image.fromarray(DISC.astype(np.uint8) * 255)
+SOFT = {
+    "hard": lambda: save("a.png", WHITE),
+    "one bit": lambda: save("a.png", DISC),
+    "blurred": lambda: save("a.png", WHITE.filter(ImageFilter.GaussianBlur(1))),
+    "JPEG": lambda: save("a.jpg", WHITE.convert("RGB"), quality=60),
+    "once a JPEG": lambda: save("a.png", Image.open(save("a.jpg", WHITE, quality=90))),
+    "black on a clear sheet": lambda: save("a.png", np.dstack([np.zeros((*LARGE, 3), np.uint8), WHITE])),
+    "colour JPEG": lambda: save("a.jpg", COLOURS[2 * DISC], quality=90),
+    "blurred colour": lambda: save("a.png", Image.fromarray(COLOURS[2 * DISC]).filter(ImageFilter.GaussianBlur(1))),
+}
+
+
+@pytest.mark.parametrize("form", SOFT)
+def test_soft_and_compressed_edges_make_no_classes_of_their_own(form):
+    fitted, target = read_back("Segmentation", [SOFT[form]()], LARGE)
+    assert len(fitted.classes) == 2 and np.mean(target == DISC + 1) > 0.99
+
+
+def test_ignored_values_have_no_class_and_names_follow_the_others():
+    fitted, target = read_back("Segmentation", [save("a.png", np.where(np.eye(*SIZE), 255, CLASSES).astype(np.uint8))])
+    assert fitted.values == [0, 1, 2] and (target == (CLASSES + 1) * (1 - np.eye(*SIZE))).all()
+    fitted, target = read_back("Segmentation", [save("b.png", CLASSES)], ignore=0, classes=["bed", "books", "unseen"])
+    assert fitted.values == [1, 2, 3] and (target == CLASSES).all()
+    _, target = read_back(
+        "Segmentation", [save("c.png", COLOURS[CLASSES])], values=["#ff0000", "#000000"], ignore="#00A000"
+    )
+    assert (target == np.array([2, 0, 1])[CLASSES]).all()
+
+
+def test_depths_keep_their_unit_and_their_holes():
+    metres = np.linspace(0.5, 12, np.prod(SIZE)).reshape(SIZE).round(3)
+    millimetres, floats = (1000 * metres).round().astype(np.uint16), metres.copy()
+    millimetres[0, :4], floats[0, :4] = [0, 0, 65535, 0], [np.nan, np.inf, -1, 0]
+    metres[0, :4], metres[metres > 10] = 0, 0
+    for files in ([save("a.png", millimetres)], [save("a.npy", floats[None]), "a.png"]):
+        assert read_back("Depth", files, scale=1000, max_depth=10)[1] == pytest.approx(metres)
+
+
+def test_normals_are_the_same_from_pictures_and_arrays():
+    normals = np.random.default_rng(0).normal([0, 0, 2], 1, (*SIZE, 3))
+    normals /= np.linalg.norm(normals, axis=2, keepdims=True)
+    picture = (127.5 * (normals + 1)).round().astype(np.uint8)
+    picture[0, :2], normals[0, :2] = [[0] * 3, [128] * 3], 0
+    by_channel = normals.transpose(2, 0, 1)
+    for file in (
+        save("a.png", picture),
+        save("a.npy", by_channel),
+        save("b.npy", np.where(normals, 3 * normals, np.nan)),
+    ):
+        assert read_back("Normals", [file])[1] == pytest.approx(by_channel, abs=0.01)
+
+
+FACING_RIGHT = np.broadcast_to(np.float32([1, 0, 0]), (*SIZE, 3))
+REFUSED = {
+    "another shape": ("Segmentation", {"a.png": CLASSES, "b.png": CLASSES[:, :20]}, "row 3: .*b.png .*20×24.*32×24"),
+    "another size": ("Segmentation", {"a.png": CLASSES, "b.png": CLASSES[::2, ::2]}, "b.png .*`rescale: true`"),
+    "missing": ("Segmentation", {"a.png": CLASSES, "b.png": None}, "row 3: .*b.png does not exist"),
+    "new value": ("Segmentation", {"a.png": CLASSES, "b.png": CLASSES * 2}, "b.png holds 4, which is no class"),
+    "indices in a JPEG": ("Segmentation", {"a.jpg": CLASSES, "b.jpg": CLASSES}, "Save them as PNG"),
+    "1 and 255": ("Segmentation", {"a.png": CLASSES // 2, "b.png": CLASSES // 2 * 255, "c.png": 0 * CLASSES}, "1 and"),
+    "coloured depth": ("Depth", {"a.png": noise(), "b.png": noise()}, "a.png is a colour picture"),
+    "two units": ("Depth", {"a.png": CLASSES.astype(np.uint16), "b.npy": CLASSES / 2}, "Set `scale`"),
+    "objects": ("Depth", {"a.npy": np.array([{}]), "b.npy": CLASSES}, "a.npy cannot be read as an array"),
+    "a photo as normals": ("Normals", {"a.png": noise(), "b.png": noise()}, "a.png does not hold unit vectors"),
+    "normals of 0 to 1": ("Normals", {"a.npy": FACING_RIGHT / 2 + 0.5, "b.npy": FACING_RIGHT}, "a.npy does not hold"),
+    "other axes": ("Normals", {"a.npy": FACING_RIGHT, "b.npy": FACING_RIGHT}, "State `axes`"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_unusable_labels_are_named(case):
+    kind, files, message = REFUSED[case]
+    with pytest.raises(StitchworkError, match=message):
+        loaded({"label": task(kind)}, label=[n if values is None else save(n, values) for n, values in files.items()])
+
+
+def test_a_pattern_finds_the_rows_that_have_files_and_a_changed_file_changes_the_fingerprint():
+    def data():
+        return loaded({"mask": task("Segmentation", files="masks/{image:stem}.png", rescale=True)}, other=[1, 2, 3])
+
+    for name in ("masks/1.png", "masks/2.png"):
+        save(name, CLASSES[::2, ::2])
+    before = data()
+    batch = batch_of(before)
+    assert batch.labelled.tolist() == [[False], [True]]
+    assert not batch.targets[0][0].any() and (batch.targets[0][1].numpy() == CLASSES + 1).all()
+    save("masks/2.png", CLASSES[::-2, ::2] // 2)
+    assert [data().fingerprints[split] == before.fingerprints[split] for split in ("train", "val")] == [True, False]
+
+
+def test_a_photo_with_no_boxes_is_labelled_and_an_unlisted_one_is_not():
+    photos = [save(name, noise(at)) for at, name in enumerate(["a/0.png", "a/1.png", "a/2.png", "b/0.png", "a/3.png"])]
+    file = write_coco({"a\\0.png": [[2, 3, 10, 5]], "1.png": [], "C:/elsewhere/3.png": []})
+    listed = loaded({"boxes": task("Detection", annotations=file)}, image=photos)
+    in_cells = loaded({"boxes": task("Detection")}, image=photos, boxes=[file] * 5)
+    for data in (listed, in_cells):
+        batch = batch_of(data)
+        assert batch.labelled[:, 0].tolist() == [True, True, False, False] and data.photos["val"].labelled.all()
+        assert batch.targets[0][0, 0].tolist() == pytest.approx([2, 3, 12, 8, 0, 0]) and batch.targets[0][1, 0, 4] < 0
+
+
+@pytest.mark.parametrize(
+    ("boxes", "size", "message"),
+    [
+        ({"a/0.png": [[0.1, 0.2, 0.3, 0.3]]}, SIZE, "fractions"),
+        ({"a/0.png": [[20, 15, 30, 22]]}, SIZE, "far outside"),
+        ({"a/0.png": [[20, 15, -3, 2]]}, SIZE, "negative"),
+        ({"a/0.png": [[2, 2, 3, 3]]}, (100, 100), "100×100.*32×24"),
+        ({"0.png": [[2, 2, 3, 3]]}, SIZE, "namesakes"),
+        ({"a/0.png": []}, SIZE, "No training photo has a box"),
+        (None, SIZE, "boxes.json cannot be read as COCO JSON"),
+    ],
+)
+def test_unusable_boxes_are_named(boxes, size, message):
+    write_coco(boxes, size) if boxes else Path("boxes.json").write_text(json.dumps([{"bbox": [1, 2, 3, 4]}]))
+    with pytest.raises(StitchworkError, match=message):
+        photos = [save("a/0.png", noise(0)), save("b/0.png", noise(1))]
+        loaded({"boxes": task("Detection", annotations="boxes.json")}, image=photos)
