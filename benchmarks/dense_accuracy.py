@@ -31,10 +31,11 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder that holds bracol and camvid")
     parser.add_argument("cases", nargs="*", default=list(cases(Path())))
     parser.add_argument("--runs", type=Path, default=Path("runs/dense"))
+    parser.add_argument("--epochs", type=int, help="in place of each case's own")
     options = parser.parse_args()
     for name in options.cases:
         data, model, epochs = cases(options.data)[name]
-        trainer = {"max_epochs": epochs, "default_root_dir": str(options.runs / name), "devices": 1}
+        trainer = {"max_epochs": options.epochs or epochs, "default_root_dir": str(options.runs / name), "devices": 1}
         started = time.process_time()
         folder = stitchwork.fit(
             config(data, 0, model, backbone="resnet18.a1_in1k", unfreeze=1.0),

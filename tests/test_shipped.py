@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from tests.helpers import ACCELERATOR, REPOSITORY, read_cells, read_metrics, run_program
 
+from stitchwork.demo_rooms import write_rooms
+
 QUICK = ("--model.init_args.pretrained=false", "--data.size=64", "--trainer.max_steps=2", "--data.batch_size=8")
 HERE = (f"--trainer.accelerator={ACCELERATOR}", "--trainer.devices=1", "--trainer.default_root_dir=runs")
 
@@ -25,8 +27,21 @@ def data(table):
     runpy.run_path(REPOSITORY / "scripts/bracol_table.py")["main"](Path("data/bracol"))
 
 
+def write_rooms_as_nyuv2():
+    """The rendered rooms, and a copy in the layout of docs/nyuv2.md."""
+    rooms = write_rooms(count=30, size=(48, 64)).parent
+    for kind, name in {"mask": "labels13", "depth": "depth", "normals": "normals"}.items():
+        shutil.copytree(rooms / kind, f"data/nyuv2/{name}")
+    for number, photo in enumerate(sorted(rooms.glob("photos/*"))):
+        (folder := Path("data/nyuv2", "train" if number < 24 else "test")).mkdir(exist_ok=True)
+        shutil.copy(photo, folder / f"rgb_{number}.png")
+    runpy.run_path(REPOSITORY / "scripts/nyuv2_table.py")["main"](Path("data/nyuv2"))
+
+
 @pytest.mark.parametrize("file", sorted((REPOSITORY / "configs").glob("*.yaml")), ids=lambda file: file.name)
 def test_every_config_trains_and_its_checkpoint_scores(cli, data, file):
+    if file.stem in ("rooms", "nyuv2"):
+        write_rooms_as_nyuv2()
     cli("fit", "--config", file, *QUICK, *HERE).succeeded()
     cli("test", "--ckpt_path=runs/latest/best.ckpt").succeeded()
     counts = {key: value for key, value in read_metrics(Path("runs/latest")).items() if key.endswith("/count")}

@@ -65,7 +65,10 @@ def test_the_report_and_wandb_show_overlays_of_the_worst_cases(trained):
     assert [0 < own.count('alt="true"') == own.count('alt="predicted"') for own in sections] == [True] * 4
     expected = {f"val/{own.name}/{key}" for own in stitchwork.load_model(trained).spec.tasks for key in own.shows}
     assert expected <= Record(trained.parent).keys
-    tables = [json.loads(file.read_text()) for file in trained.parent.glob("wandb/*/files/media/table/val/*/mistakes*")]
+    tables = [
+        json.loads(file.read_text())
+        for file in trained.parent.glob("wandb/offline-*/files/media/table/val/*/mistakes*")
+    ]
     assert sum("predicted_overlay" in own["columns"] and bool(own["data"]) for own in tables) == 4
 
 
@@ -155,8 +158,8 @@ def test_a_stopped_run_ends_as_an_undisturbed_one_after_a_range_test(cli, few, m
 
 def test_two_ranks_give_one_devices_gradients_scores_and_files(few, tmp_path):
     def recipe(root, **trainer):
-        options = {"precision": "64-true", "sync_batchnorm": True, "accelerator": "cpu", "max_epochs": 1, **trainer}
-        stitched = model_settings("CrossStitch", unfreeze="layer3", **EXACT)
+        options = {"precision": "64-true", "accelerator": "cpu", "max_epochs": 1, **trainer}
+        stitched = model_settings("CrossStitch", backbone="test_convnext", unfreeze=0.7, **EXACT)
         changes = {"data": {"batch_size": 3}, "trainer": options}  # four parts, so one is always empty
         return [rooms_config(few, tmp_path / root), stitched, using("Trace"), changes]
 

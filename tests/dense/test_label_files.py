@@ -52,7 +52,6 @@ SOFT = {
     "JPEG": lambda: save("a.jpg", WHITE.convert("RGB"), quality=60),
     "once a JPEG": lambda: save("a.png", Image.open(save("a.jpg", WHITE, quality=90))),
     "black on a clear sheet": lambda: save("a.png", np.dstack([np.zeros((*LARGE, 3), np.uint8), WHITE])),
-    "colour JPEG": lambda: save("a.jpg", COLOURS[2 * DISC], quality=90),
     "blurred colour": lambda: save("a.png", Image.fromarray(COLOURS[2 * DISC]).filter(ImageFilter.GaussianBlur(1))),
 }
 
@@ -61,6 +60,13 @@ SOFT = {
 def test_soft_and_compressed_edges_make_no_classes_of_their_own(form):
     fitted, target = read_back("Segmentation", [SOFT[form]()], LARGE)
     assert len(fitted.classes) == 2 and np.mean(target == DISC + 1) > 0.99
+
+
+def test_a_colour_jpeg_needs_its_colours_listed():
+    file = save("a.jpg", COLOURS[2 * DISC], quality=90)
+    with pytest.raises(StitchworkError, match="List each class's colour"):
+        read_back("Segmentation", [file], LARGE)
+    assert np.mean(read_back("Segmentation", [file], LARGE, values=["#000000", "#ff0000"])[1] == DISC + 1) > 0.99
 
 
 def test_ignored_values_have_no_class_and_names_follow_the_others():
@@ -146,6 +152,20 @@ def test_a_photo_with_no_boxes_is_labelled_and_an_unlisted_one_is_not():
         assert batch.targets[0][0, 0].tolist() == pytest.approx([2, 3, 12, 8, 0, 0]) and batch.targets[0][1, 0, 4] < 0
 
 
+def test_each_folders_own_file_describes_its_photos_and_categories_go_by_name():
+    photos = [save(name, noise(at)) for at, name in enumerate(["a/0.png", "a/1.png", "b/1.png", "b/0.png"])]
+    files = [write_coco({"0.png": [[1, 1, 4, 4]], "1.png": []}, name="a/all.json")]
+    files.append(other := Path(write_coco({"0.png": [[9, 9, 4, 4]]}, name="b/all.json")))
+    tasks = {"boxes": task("Detection", annotations=list(map(str, files)))}
+    other.write_text(other.read_text().replace('id": 3', 'id": 5'))
+    data = loaded(tasks, image=photos)
+    assert data.photos["train"].labelled[:, 0].tolist() == [True, True, False]
+    assert batch_of(data, "val").targets[0][0, 0].tolist() == pytest.approx([9, 9, 13, 13, 0, 0])
+    other.write_text(other.read_text().replace("spot", "Spots"))
+    with pytest.raises(StitchworkError, match="boxes of 'Spots'"):
+        loaded(tasks, image=photos)
+
+
 @pytest.mark.parametrize(
     ("boxes", "size", "message"),
     [
@@ -155,6 +175,7 @@ def test_a_photo_with_no_boxes_is_labelled_and_an_unlisted_one_is_not():
         ({"a/0.png": [[2, 2, 3, 3]]}, (100, 100), "100×100.*32×24"),
         ({"0.png": [[2, 2, 3, 3]]}, SIZE, "namesakes"),
         ({"a/0.png": []}, SIZE, "No training photo has a box"),
+        ({"0.jpg": []}, SIZE, "No `file_name`"),
         (None, SIZE, "boxes.json cannot be read as COCO JSON"),
     ],
 )

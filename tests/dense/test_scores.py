@@ -138,7 +138,7 @@ def test_boxes_of_any_size_and_shape_can_be_learnt_and_mirrored():
     assert task.metrics(*task.summarise(outputs, boxes))["ap75"] == 1
     blind = outputs.clone()
     blind[..., LOGITS] = blind[..., CENTREDNESS] = -20
-    best = detections(outputs[0])[0]
+    best = detections(outputs[0])[0].tolist()
     assert detections(task.with_mirrored(blind, outputs)[0])[0, :4].tolist() == pytest.approx(
         [96 - best[2], best[1], 96 - best[0], best[3]], abs=1e-4
     )

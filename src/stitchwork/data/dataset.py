@@ -78,7 +78,7 @@ class Photos(Dataset[Batch]):
         rows = part.step_rows[places]
         if self.stored:  # never with labels on the photo, so nothing has to follow its moves
             images: Any = self._partly_stored(*self.stored, rows, part.visits[places])  # type: ignore[index]
-            moves = []
+            moves: list[View] = []
         else:
             images, moves = self._images(
                 rows, [(self.seed, part.epoch, part.first_draw + at) for at in places.tolist()]

@@ -34,7 +34,7 @@ def augment_tracked(steps: v2.Compose, image: Tensor) -> tuple[Tensor, View]:
 
 def stop_moves(policy: v2.Transform) -> None:
     """Leave a policy its colour operations alone. AugMix blends differently moved copies, which no label could fit."""
-    policy._apply_image_or_video_transform = partial(_unless_moving, policy)  # type: ignore[assignment]
+    policy._apply_image_or_video_transform = partial(_unless_moving, policy)
 
 
 def _unless_moving(policy: Any, image: Tensor, operation: str, *args: Any, **kwargs: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -125,9 +126,10 @@ class DenseTask(Task, ABC):
 
     def _misfit(self, label: Label, frames: list[Any], usual: str | None) -> str | None:
         if not frames:
-            remedy = "Set `rescale: true`" if _same_shape(label.size, label.photo_size) else "Check that they belong"
+            alike = _same_shape(label.size, label.photo_size)
+            remedy = "If one is a resized copy, set `rescale: true`." if alike else "Is it another photo's, or cropped?"
             own, photo = ("{1}×{0}".format(*size) for size in (label.size, label.photo_size))
-            return f"is for a picture of {own}, but its photo is {photo}. {remedy} to use them together."
+            return f"is for a picture of {own}, but its photo is {photo}. {remedy}"
         if len(frames) > 1 and not usual:
             return (
                 "belongs to a photo with an EXIF orientation, and fits it either way. "
@@ -160,7 +162,8 @@ class DenseTask(Task, ABC):
         return {}
 
 
-class _Reader(NamedTuple):
+@dataclass
+class _Reader:
     load: Load
     encoded: np.ndarray
 

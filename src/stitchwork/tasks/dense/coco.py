@@ -4,7 +4,7 @@ import json
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,18 +17,20 @@ from stitchwork.errors import StitchworkError, first_line, require
 from stitchwork.files import atomic_write, file_stamp
 from stitchwork.tasks.base import SaveCell
 
-MOST_BYTES = 2 * 10**9
+MOST_BYTES, MOST_NAMESAKES = 2 * 10**9, 20
 SURE = 0.5  # the score from which a box is counted and drawn
 
 
 @dataclass
 class Annotated:
+    steps: list[str]  # of its `file_name`
     size: tuple[int, int] | None  # height and width, if the file gives them
     boxes: np.ndarray  # (boxes, [left, top, right, bottom, category's position, is a crowd]), in pixels
 
 
 class Coco:
-    def __init__(self, content: dict[str, Any]) -> None:
+    def __init__(self, content: dict[str, Any], folder: Path) -> None:
+        self.folder = folder
         categories = sorted(content["categories"], key=lambda category: category["id"])
         self.names = [unicodedata.normalize("NFC", str(category["name"])) for category in categories]
         self.ids = [category["id"] for category in categories]
@@ -43,19 +45,31 @@ class Coco:
             boxes[image].append(
                 [left, top, left + width, top + height, positions[category], int(own.get("iscrowd") or 0)]
             )
-        self.by_name: dict[str, list[tuple[list[str], Annotated]]] = defaultdict(list)
+        self.by_ending: dict[tuple[str, ...], list[Annotated]] = defaultdict(list)
         for image in content["images"]:
             size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
-            steps = _steps(image["file_name"])
-            self.by_name[steps[-1]].append((steps, Annotated(size, np.array(boxes[str(image["id"])]).reshape(-1, 6))))
+            annotated = Annotated(_steps(image["file_name"]), size, np.array(boxes[str(image["id"])]).reshape(-1, 6))
+            for start in range(len(annotated.steps)):
+                self.by_ending[tuple(annotated.steps[start:])].append(annotated)
 
     def matches(self, photo: str) -> tuple[int, list[Annotated]]:
-        """The images whose names end most like the photo's path, and in how many steps they agree with it."""
-        steps, found = _steps(photo), defaultdict(list)
-        for theirs, annotated in self.by_name.get(steps[-1], []):
-            pairs = zip(reversed(steps), reversed(theirs), strict=False)
-            found[next((at for at, (a, b) in enumerate(pairs) if a != b), len(theirs))].append(annotated)
-        return max(found.items(), key=lambda item: item[0], default=(0, []))
+        """In how many steps the best `file_name`s agree with the end of a photo's path, and their images."""
+        steps = _steps(photo)
+        for count in range(len(steps), 0, -1):
+            if found := self.by_ending.get(tuple(steps[-count:])):
+                # Among very many namesakes, a few tell whether the photo is ambiguous or simply not listed.
+                found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, Path(photo), count)]
+                return count * bool(found), found
+        return 0, []
+
+    def _names_another(self, annotated: Annotated, photo: Path, agreeing: int) -> bool:
+        """Whether the name leads to a different file: from the JSON's folder, or from a folder beside the photo's."""
+        places = [self.folder.joinpath(*annotated.steps)]
+        if agreeing < min(len(annotated.steps), len(photo.parents)):
+            places.append(photo.parents[agreeing].joinpath(*annotated.steps[-agreeing - 1 :]))
+        with suppress(OSError):
+            return not next((place for place in places if place.is_file()), photo).samefile(photo)
+        return False
 
 
 def _steps(path: str) -> list[str]:
@@ -73,7 +87,7 @@ def _read(path: str, _stamp: int) -> Coco:
     require(Path(path).is_file(), f"{path} does not exist.")
     require(Path(path).stat().st_size <= MOST_BYTES, f"{path} is over the limit of {MOST_BYTES // 10**9} GB. Split it.")
     try:
-        return Coco(json.loads(Path(path).read_bytes()))
+        return Coco(json.loads(Path(path).read_bytes()), Path(path).parent)
     except (StitchworkError, OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise StitchworkError(

@@ -19,7 +19,7 @@ from stitchwork.tasks.cells import names_from_config
 from stitchwork.tasks.classification import MOST_CLASSES_AT_A_GLANCE, Name
 from stitchwork.tasks.dense import fcos
 from stitchwork.tasks.dense.base import DenseTask, Label, Load, label_cells, refuse_labels
-from stitchwork.tasks.dense.box_matching import RECALLS, RIGHT, WRONG, Matches, match
+from stitchwork.tasks.dense.box_matching import RECALLS, RIGHT, THRESHOLDS, WRONG, Matches, match
 from stitchwork.tasks.dense.coco import SURE, Annotated, coco_writer, read_coco
 from stitchwork.tasks.dense.colours import class_colours
 from stitchwork.tasks.dense.decoder import GROUPS
@@ -46,6 +46,7 @@ class Detection(DenseTask):
         self,
         annotations: str | list[str] | None = None,
         classes: list[Name] | None = None,
+        ignore: list[Name] | None = None,
         category_ids: list[int] | None = None,
         boxes_per_photo: float | None = None,
         width: int = 64,
@@ -55,7 +56,8 @@ class Detection(DenseTask):
         Args:
             annotations: One or several COCO files. Default: the one that each row's cell names.
             classes: The categories to find. Default: all that the files list.
-            category_ids: Their ids in predictions. Default: those of the files.
+            ignore: The categories to treat as background. Default: those that `classes` leaves out.
+            category_ids: The classes' ids in predictions. Default: those of the files.
             boxes_per_photo: Scales the loss. Default: the training rows' mean.
             width: The decoder's channels.
         """
@@ -66,6 +68,7 @@ class Detection(DenseTask):
         self.annotations = [str(Path(path).absolute()) for path in listed]  # so that a checkpoint finds them anywhere
         self.classes, self.category_ids = names_from_config(classes or []), category_ids or []
         require(len(set(self.classes)) == len(self.classes), f"classes repeats a name: {self.classes}.")
+        self.ignore = names_from_config(ignore or [])
         self.boxes_per_photo, self.width = boxes_per_photo, width
 
     def source_columns(self) -> list[str]:
@@ -78,19 +81,15 @@ class Detection(DenseTask):
             choices = [[path] if path else [] for path in named]
         else:
             choices = [self.annotations] * len(cells)
-        best = [
-            max(((read_coco(path).matches(photo)[0], path) for path in paths), default=(0, ""))
-            for photo, paths in zip(files.photos, choices, strict=True)
-        ]
-        # An image belongs to the photo that it names best, not also to a namesake in another folder.
-        owners: dict[int, int] = {}
-        keys = [
-            id(_annotated(path, photo)) if steps else 0 for (steps, path), photo in zip(best, files.photos, strict=True)
-        ]
-        for key, (steps, _) in zip(keys, best, strict=True):
-            owners[key] = max(owners.get(key, 0), steps)
-        paths = [path if steps and steps == owners[key] else "" for key, (steps, path) in zip(keys, best, strict=True)]
+        paths = []
+        for photo, own in zip(files.photos, choices, strict=True):
+            steps, path = max(((read_coco(path).matches(photo)[0], path) for path in own), default=(0, ""))
+            paths.append(path if steps else "")
         return label_cells(pd.Series(paths, dtype="str"), files.photos)
+
+    def strata(self, cells: pd.DataFrame) -> np.ndarray:
+        require((cells["label"] != "").any(), "No `file_name` in the COCO files is that of a photo in the table.")
+        return super().strata(cells)
 
     def labels(self, cells: pd.DataFrame) -> list[Label]:
         labels, faults, owners = [], [], dict[int, str]()
@@ -99,8 +98,8 @@ class Detection(DenseTask):
         ):
             coco = read_coco(path)
             annotated, *rivals = coco.matches(photo)[1]
-            photo_size, orientation = frame or (annotated.size or (1, 1), 1)
-            size, boxes = annotated.size or tuple(photo_size), annotated.boxes
+            (height, width), orientation = frame or (annotated.size or (1, 1), 1)
+            size, boxes = annotated.size or (height, width), annotated.boxes
             if rivals or owners.setdefault(id(annotated), photo) != photo:
                 faults.append(
                     f"{place}: {path} does not tell {photo} from its namesakes. Give each `file_name` its folder."
@@ -109,9 +108,7 @@ class Detection(DenseTask):
                 faults.append(f"{place}: {path} has {fault} for {Path(photo).name}. {BOX_FORM}")
             names = [coco.names[int(position)] for position in boxes[:, 4]]
             content = repr((sorted(zip(names, boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True)), size)).encode()
-            labels.append(
-                Label(digest(content), size, tuple(photo_size), orientation, 1, {"names": names, "file": path})
-            )
+            labels.append(Label(digest(content), size, (height, width), orientation, 1, {"names": names, "file": path}))
         refuse_labels(faults, len(cells))
         return labels
 
@@ -119,7 +116,8 @@ class Detection(DenseTask):
         ids: dict[str, Any] = {}
         for coco in map(read_coco, dict.fromkeys(label.contents["file"] for label in labels)):
             ids = ids | dict(zip(coco.names, coco.ids, strict=True))
-        self.classes = self.classes or list(ids)
+        self.classes = self.classes or [name for name in ids if name not in self.ignore]
+        self.ignore = [name for name in dict.fromkeys([*self.ignore, *ids]) if name not in self.classes]
         unknown = [name for name in self.classes if name not in ids]
         require(not unknown, f"classes: the annotations have no category {abridge(unknown, ', ')}, only {list(ids)}.")
         own = self.category_ids or [ids[name] for name in self.classes]
@@ -129,6 +127,14 @@ class Detection(DenseTask):
         boxes = sum(name in self.classes for label in labels for name in label.contents["names"])
         require(boxes, "No training photo has a box.")
         self.boxes_per_photo = self.boxes_per_photo or round(max(boxes / len(labels), 1.0), 2)
+
+    def fault(self, label: Label) -> str | None:
+        unknown = set(label.contents["names"]).difference(self.classes, self.ignore)
+        return (
+            f"has boxes of {min(unknown)!r}, which no training file lists. Rename it or add it to `ignore`."
+            if unknown
+            else None
+        )
 
     def classes_in(self, label: Label) -> list[str]:
         return [name for name in dict.fromkeys(label.contents["names"]) if name in self.classes]
@@ -171,9 +177,12 @@ class Detection(DenseTask):
         from torchmetrics.functional.detection import mean_average_precision  # slow to import
 
         found, truths = _unpacked(outputs, targets)
-        figures = mean_average_precision(
+        figures: Any = mean_average_precision(
             [{"boxes": own[:, :4], "labels": own[:, 4].long(), "scores": own[:, 5]} for own in found],
             [{"boxes": own[:, :4], "labels": own[:, 4].long(), "iscrowd": own[:, 5].long()} for own in truths],
+            # Its defaults are rounded to float32, which moves a result by up to half a point from the COCO tools'.
+            iou_thresholds=THRESHOLDS.tolist(),
+            rec_thresholds=RECALLS.tolist(),
         )
         names = {"map": "map", "ap50": "map_50", "ap75": "map_75", "recall": "mar_100"}
         nothing = 0.0 if any((own[:, 5] == 0).any() for own in truths) else np.nan  # torchmetrics gives -1 for both

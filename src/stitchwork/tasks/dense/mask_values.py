@@ -71,7 +71,7 @@ def inspect_mask(pixels: Pixels) -> dict[str, Any]:
     counts = np.bincount(places)
     solid = np.bincount(places.reshape(values.shape)[1:-1, 1:-1][flat], minlength=len(counts))
     order = np.lexsort((-counts, -solid))
-    kept = order[: min(np.count_nonzero(solid), MOST_CLASSES) + MOST_EDGE_VALUES]
+    kept = order[: min(int(np.count_nonzero(solid)), MOST_CLASSES) + MOST_EDGE_VALUES]
     return {
         "values": distinct[kept].tolist(),
         "counts": counts[kept].tolist(),
@@ -115,7 +115,7 @@ def _has_solid_greys(found: pd.DataFrame) -> bool:
     return bool(middle["solid"] > 0.1 * middle["counts"])
 
 
-def soft_classes(found: pd.DataFrame) -> list[int]:
+def soft_classes(found: pd.DataFrame, lossy: bool) -> list[int]:
     """The values that soft edges lie between."""
     if np.ptp(unpack(found.index.to_numpy()), axis=1).max() < SAME_COLOUR:  # grey, give or take compression
         if unpack(found.index.to_numpy()).max() <= WHITE // 2 or _has_solid_greys(found):
@@ -128,6 +128,10 @@ def soft_classes(found: pd.DataFrame) -> list[int]:
     for value in found[found["solid"] > 0.2 * found["counts"]].sort_values("solid", ascending=False).index.tolist():
         if not classes or _distances(np.array([value]), classes).min() > SAME_COLOUR**2:
             classes.append(value)
+    require(
+        not lossy,  # which can leave a small class without any patch of one colour
+        f"These masks are JPEGs. List each class's colour in `values`. The commonest: {show_values(classes[:8])}.",
+    )
     return sorted(classes)
 
 

@@ -37,7 +37,7 @@ def read_pixels(path: str) -> Pixels:
 
 def _read_array(path: str) -> np.ndarray:
     try:
-        values = np.lib.format.open_memmap(path, "r")  # reads the header alone, and unpickles nothing
+        values: np.ndarray = np.lib.format.open_memmap(path, "r")  # reads the header alone, and unpickles nothing
     except FileNotFoundError as error:
         raise StitchworkError(f"{path} does not exist.") from error
     except (OSError, ValueError, EOFError) as error:

@@ -27,6 +27,7 @@ from stitchwork.tasks.dense.pixel_files import Pixels, read_pixels
 from stitchwork.tasks.dense.survey import describe_files, file_digest
 
 VALUES_AT_ONCE = 2**24
+FROM_TABLE = "Paths start from the table's folder, or from `data.root`."
 TINT = 0.6
 
 
@@ -88,6 +89,10 @@ class PixelTask(DenseTask, ABC):
         if self.files:
             paths = paths.where(np.fromiter(map(os.path.isfile, paths), bool, len(paths)), "")
         return label_cells(paths, files.photos)
+
+    def strata(self, cells: pd.DataFrame) -> np.ndarray:
+        require(not self.files or (cells["label"] != "").any(), f"files: {self.files} leads to no file. {FROM_TABLE}")
+        return super().strata(cells)
 
     def labels(self, cells: pd.DataFrame) -> list[Label]:
         found = describe_files(self.inspect.__qualname__, cells["label"].tolist(), self._describe)

@@ -77,9 +77,9 @@ class Segmentation(PixelTask):
         by_index = self.palette == "index"
         found = masks.totals(contents, by_index).drop(self._ignored(), errors="ignore")
         require(len(found), "Every pixel of the training masks is ignored.")
-        if self.soft is None:
-            self.soft = masks.are_soft(found, any(own["lossy"] for own in contents))
-        values = self._values() or (masks.soft_classes(found) if self.soft else found.index.tolist())
+        lossy = any(own["lossy"] for own in contents)
+        self.soft = masks.are_soft(found, lossy) if self.soft is None else self.soft
+        values = self._values() or (masks.soft_classes(found, lossy) if self.soft else found.index.tolist())
         if self.ignore is None and masks.WHITE not in self._values() and not self.soft:
             void = masks.white_is_void(contents, found.index.tolist(), by_index)
             self.ignore = [masks.WHITE] if void else []
