@@ -16,6 +16,7 @@ _MODULES = {
     "dashboard": "training.dashboard",
     "compare": "studies.compare",
     "tune": "studies.tune",
+    "MultiTaskEstimator": "studies.estimator",
     "Predictor": "serving.predictor",
     "load_config": "training.config",
     "load_model": "models.loading",

@@ -18,7 +18,7 @@ LABELLED_SHARE = {"digit": 0.9, "ink": 0.5, "size": 0.6, "underlined": 0.5, "fra
 
 
 def write_demo_data(folder: str | Path = "data/demo", count: int = 1797, seed: int = 0) -> Path:
-    """Write the demo's photos, in one folder per digit, and a partly filled table of their labels."""
+    """Write the demo's photos, in one folder per digit, a partly filled table of their labels, and digits.csv."""
     from sklearn.datasets import load_digits  # slow to import, and only needed here
 
     folder, digits, random = Path(folder), load_digits(), np.random.default_rng(seed)
@@ -32,6 +32,9 @@ def write_demo_data(folder: str | Path = "data/demo", count: int = 1797, seed: i
         rows.append({"image": name, **{key: str(value) for key, value in known.items()}})
     with atomic_write(folder / "labels.csv") as file:
         file.write(csv_bytes(pd.DataFrame(rows, columns=["image", *LABELLED_SHARE])))
+    numbers = pd.DataFrame(digits.data[:count].astype(int), columns=digits.feature_names)
+    with atomic_write(folder / "digits.csv") as file:
+        file.write(csv_bytes(numbers.assign(digit=digits.target[:count], odd=digits.target[:count] % 2)))
     return folder / "labels.csv"
 
 

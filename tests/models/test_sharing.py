@@ -26,11 +26,11 @@ def plain_timm_outputs(model, images):
 
 @pytest.mark.parametrize(("backbone", "unfreeze"), [("test_resnet", 1), ("test_vit", 0.5), ("densenet169", 0.2)])
 @torch.no_grad()
-def test_identity_units_reproduce_the_independent_networks_exactly(backbone, unfreeze):
+def test_identity_units_reproduce_the_independent_networks(backbone, unfreeze):
     model = built(CrossStitch, tasks=3, backbone=backbone, unfreeze=unfreeze, own_share=1.0).eval()
     disturb(model.towers)
     for actual, expected in zip(model(photos()).values(), plain_timm_outputs(model, photos()), strict=True):
-        assert torch.equal(actual, expected)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)  # a DenseNet pools in another order
 
 
 @pytest.mark.parametrize(("backbone", "branch_at"), [("test_resnet", 0), ("densenet121", "denseblock4.denselayer9")])
@@ -42,7 +42,7 @@ def test_branches_are_whole_networks_that_share_their_start(backbone, branch_at)
     after = model(photos())
     assert torch.equal(after["task0"], before["task0"]) and not torch.equal(after["task1"], before["task1"])
     for actual, expected in zip(after.values(), plain_timm_outputs(model, photos()), strict=True):
-        assert torch.equal(actual, expected)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)  # a DenseNet pools in another order
     assert model.layout["branch"] == ("features.denseblock4.denselayer9" if branch_at else "conv1.0")
 
 

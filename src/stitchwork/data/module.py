@@ -12,18 +12,27 @@ import numpy as np
 import pandas as pd
 from torch.utils.data import DataLoader
 
-from stitchwork.data.assignment import SplitRecord, assign_splits, record_splits
+from stitchwork.data.assignment import SplitRecord, assign_splits, group_names, record_splits
 from stitchwork.data.augment import Augment
 from stitchwork.data.cache import Cache, Records
 from stitchwork.data.dataset import Batch, Photos
+from stitchwork.data.features import Features
 from stitchwork.data.findings import Finding, copies_across_splits, leaked_rows, similar_spellings
 from stitchwork.data.loading import make_loader
+from stitchwork.data.number_rows import NumberRows, survey_numbers
 from stitchwork.data.oversampling import expected_draws
 from stitchwork.data.pixel_cache import PixelCache
 from stitchwork.data.sampler import StepSampler
-from stitchwork.data.sources import Rows, read_splits, rows_from_class_folders, rows_from_table, rows_from_tables
+from stitchwork.data.sources import (
+    Rows,
+    read_splits,
+    rows_from_class_folders,
+    rows_from_table,
+    rows_from_tables,
+    rows_of_numbers,
+)
 from stitchwork.data.spec import Spec, about_task
-from stitchwork.data.splits import SPLIT_NAMES, TRAIN
+from stitchwork.data.splits import SPLIT_NAMES, TRAIN, link_rows
 from stitchwork.data.survey import Survey, examine_photos
 from stitchwork.data.table import find_column, select_columns
 from stitchwork.data.views import Views
@@ -90,6 +99,7 @@ class ImageData(L.LightningDataModule):
         views: int | Literal["fresh"] | None = None,
         cache_folder: str | None = None,
         cache_gigabytes: float | None = None,
+        features: list[str] | None = None,
     ) -> None:
         """
         Args:
@@ -119,12 +129,16 @@ class ImageData(L.LightningDataModule):
                 `fresh` augments anew at every draw. Default: half the epochs and at least 5, if most layers are frozen.
             cache_folder: Where resized photos and that output are kept. Default: the user's cache folder.
             cache_gigabytes: The most that is kept there, by all runs together. Default: 20.
+            features: Numeric columns to learn from in place of photos, by name or by a pattern such as pixel_*.
         """
         super().__init__()
         require((table is None) != (folder is None), "data: give either `table` or `folder`.")
         require(tasks, "data.tasks is empty. Name a label column and its kind, such as `species: Multiclass`.")
         require(not folder or len(tasks) == 1, "data.folder gives one label per photo. For more tasks, use a table.")
         require(not (folder and group), "data.group names a column, so it needs a table.")
+        require(not (folder and features), "data.features names columns, so it needs a table.")
+        on_photos = [name for name, task in tasks.items() if task.reads_maps]
+        require(not (features and on_photos), f"data.features gives no photos, which the tasks {on_photos} need.")
         require(batch_size > 0, f"data.batch_size must be 1 or more, but is {batch_size}.")
         require(not isinstance(views, int) or views > 0, f"data.views must be 1 or more, or `fresh`, but is {views}.")
         require(0 <= oversample_strength <= 1, "data.oversample_strength must be from 0 to 1.")
@@ -143,9 +157,10 @@ class ImageData(L.LightningDataModule):
         require(not value_range or value_range[0] < value_range[1], "data.value_range must be [black, white], rising.")
         self.value_range = value_range and (value_range[0], value_range[1])
         self.missing, self.drop = names_from_config(missing or []), drop or []
-        self.resize, self.augment = resize, augment
+        self.features, self.unit = features, "rows" if features else "photos"
+        self.resize, self.augment = resize, None if features else augment
         self.oversample, self.oversample_strength = oversample or [], oversample_strength
-        self.batch_size, self.workers = batch_size, workers
+        self.batch_size, self.workers = batch_size, (workers or 0) if features else workers
         self.views, self.cache = views, Cache(cache_folder, cache_gigabytes)
         self.shortcuts: dict[str, Shortcut] = {}  # by split
         self.seed = 0
@@ -157,19 +172,22 @@ class ImageData(L.LightningDataModule):
         problems.refuse_if_any()
         if "unusable" not in self.drop:
             return rows
-        survey = examine_photos(rows.paths)
+        survey = survey_rows(rows)
         _list_dropped(survey.fault_lines())
         return rows.take(survey.usable)
 
     def _read(self, split_is_optional: bool, problems: Problems) -> Rows:
         columns = [column for task in self.tasks for column in task.source_columns()]
         columns += filter(None, [self.group])
+        read = partial(rows_from_table, image=self.image, root=self.root)
+        if self.features:
+            read = partial(rows_of_numbers, features=self.features, reserved=[*columns, self.split or "split"])
         if self.folder:
             rows = rows_from_class_folders(Path(self.folder), columns)
         elif isinstance(self.table, dict):
-            rows = rows_from_tables(self.table, self.image, self.root, columns)
+            rows = rows_from_tables(self.table, read, columns)
         else:
-            rows = rows_from_table(Path(str(self.table)), self.image, self.root)
+            rows = read(Path(str(self.table)))
             optional = split_is_optional or self.split == "split"
             with problems.noting():
                 if self.split and (not optional or find_column(rows.cells, self.split)):
@@ -181,7 +199,7 @@ class ImageData(L.LightningDataModule):
     def examine(self, known: SplitRecord | None = None) -> Examination:
         """Read, check and split the data, and fit the tasks to the training rows, as far as its problems allow."""
         rows = self._read(False, problems := Problems())
-        survey, dropped = examine_photos(rows.paths, near_copies=True), []
+        survey, dropped = survey_rows(rows, near_copies=True), []
         if "unusable" in self.drop and survey.usable.any():
             dropped += survey.fault_lines()
             rows, survey = rows.take(survey.usable), survey.take(survey.usable)
@@ -222,17 +240,22 @@ class ImageData(L.LightningDataModule):
         for finding in found.warnings():
             notice(str(finding))
         self.seed, self.record = seed, record_splits(found.survey.contents, found.rows.splits)
-        self.use(Spec(self.tasks, self.with_value_range(preprocessing, found)), found.rows, found.survey.contents)
+        self.use(self.spec_for(preprocessing, found), found.rows, found.survey.contents)
         return self.spec
 
-    def with_value_range(self, preprocessing: Preprocessing, found: Examination) -> Preprocessing:
-        training = found.survey.take(found.rows.splits <= TRAIN)
-        return replace(preprocessing, value_range=self.value_range or training.value_range())
+    def spec_for(self, preprocessing: Preprocessing, found: Examination) -> Spec:
+        """With the inputs' scale, from the training rows alone."""
+        training, numbers = found.rows.splits <= TRAIN, found.rows.numbers
+        value_range = self.value_range or found.survey.take(training).value_range()
+        features = None if numbers is None else Features.of(numbers[training])
+        return Spec(self.tasks, replace(preprocessing, value_range=value_range), features)
 
     def use(self, spec: Spec, rows: Rows, contents: np.ndarray) -> None:
         """Serve these rows, which already have their splits, for tasks that are already fitted."""
         self.spec, self.images, self.splits = spec, rows.images.reset_index(drop=True), rows.splits
         self.contents, targets = contents, []
+        heading = self.group and find_column(rows.cells, self.group)
+        self.groups = link_rows([group_names(rows.cells[heading])]) if heading else None
         by_task = [cells_of(task, rows) for task in spec.tasks]
         for task, cells in zip(spec.tasks, by_task, strict=True):
             with about_task(task.name):
@@ -247,7 +270,11 @@ class ImageData(L.LightningDataModule):
                     task.reader(cells[chosen], encoded)
                     for task, cells, encoded in zip(spec.tasks, by_task, own, strict=True)
                 ]
-                self.photos[name] = Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed, readers)
+                self.photos[name] = (
+                    NumberRows(rows.take(chosen), own, spec.preprocessing)
+                    if spec.features
+                    else Photos(rows.paths[chosen], own, spec.preprocessing, augment, self.seed, readers)
+                )
                 content = b"".join(array.tobytes() for array in (contents[chosen], *own))
                 self.fingerprints[name] = hashlib.sha256(content).hexdigest()[:16]
 
@@ -263,7 +290,7 @@ class ImageData(L.LightningDataModule):
         photos, trainer = copy.copy(self.photos[split]), self.trainer
         if split in self.shortcuts:
             photos.stored = self.shortcuts[split].stored
-        if trainer.state.fn == "fit":  # otherwise each photo is read only once
+        if trainer.state.fn == "fit" and not self.features:  # otherwise each photo is read only once
             photos.pixels = PixelCache(self.cache, self.views_of(split), photos.preprocessing)
         plan = (len(photos), self.batch_size, trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches)
         sampler = StepSampler(*plan, self.draws, self.seed, self.start) if split == "train" else StepSampler(*plan)
@@ -277,6 +304,10 @@ class ImageData(L.LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Batch]:
         return self.loader("test")
+
+
+def survey_rows(rows: Rows, near_copies: bool = False) -> Survey:
+    return examine_photos(rows.paths, near_copies) if rows.numbers is None else survey_numbers(rows.numbers)
 
 
 def cells_of(task: Task, rows: Rows) -> pd.DataFrame:

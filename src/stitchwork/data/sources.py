@@ -1,14 +1,15 @@
 """Tables and class folders, read into one form."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from stitchwork.data.features import feature_columns, read_numbers, same_columns
 from stitchwork.data.photo_paths import ANY_SUFFIX, image_names, locate
 from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
 from stitchwork.data.table import find_column, read_table, require_path, select_columns
@@ -26,13 +27,13 @@ class Rows:
     paths: pd.Series
     splits: np.ndarray  # positions in SPLIT_NAMES, or UNASSIGNED
     folders: pd.Series | None = None  # where the file names in each row's cells start from
+    numbers: pd.DataFrame | None = None  # `data.features`; `images` and `paths` then only name the rows
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, chosen: np.ndarray) -> Self:
-        folders = None if self.folders is None else self.folders[chosen]
-        return type(self)(self.cells[chosen], self.images[chosen], self.paths[chosen], self.splits[chosen], folders)
+        return replace(self, **{name: part[chosen] for name, part in vars(self).items() if part is not None})
 
     def locate(self, column: str) -> pd.Series:
         """The files that a column or a pattern names."""
@@ -53,6 +54,7 @@ class Rows:
             pd.concat([part.paths for part in parts]),
             np.concatenate([part.splits for part in parts]),
             pd.concat([part.folders for part in parts]),
+            None if parts[0].numbers is None else pd.concat([part.numbers for part in parts]),
         )
 
 
@@ -68,6 +70,14 @@ def rows_from_table(path: Path, image: str, root: str | None) -> Rows:
     return Rows(table, images, paths, np.full(len(table), UNASSIGNED), folders)
 
 
+def rows_of_numbers(path: Path, features: Sequence[str], reserved: Sequence[str] = ()) -> Rows:
+    table = read_table(path)
+    numbers = read_numbers(table, feature_columns(table, features, reserved))
+    names = table.index.to_series()
+    folders = pd.Series(str(path.parent), table.index, dtype="category")
+    return Rows(table.drop(columns=numbers.columns), names, names, np.full(len(table), UNASSIGNED), folders, numbers)
+
+
 def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:
     column = select_columns(cells, [split], "data.split").iloc[:, 0]
     splits = column.map({name: split_index(name) for name in column.unique()}).to_numpy()
@@ -77,17 +87,19 @@ def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:
     return splits
 
 
-def rows_from_tables(tables: dict[str, str], image: str, root: str | None, columns: Iterable[str]) -> Rows:
+def rows_from_tables(tables: dict[str, str], read: Callable[[Path], Rows], columns: Iterable[str]) -> Rows:
     """One table per split. Each must have `columns`, so that a misspelt heading cannot pass as "not labelled"."""
-    parts, columns = [], list(dict.fromkeys(columns))
+    parts, columns = list[Rows](), list(dict.fromkeys(columns))
     for name, path in tables.items():
         require(split_index(name) != UNASSIGNED, f"data.table: {name!r} is not a split. {suggest(name, SPLIT_NAMES)}")
-        rows = rows_from_table(Path(path), image, root)
+        rows = read(Path(path))
         rows.splits[:] = split_index(name)
         if SPLIT_NAMES[split_index(name)] == "test":  # which often comes without labels
             absent = [column for column in columns if not find_column(rows.cells, column)]
             rows.cells = rows.cells.assign(**dict.fromkeys(absent, ""))
         rows.cells = select_columns(rows.cells, columns, path).set_axis(columns, axis=1)
+        if parts and rows.numbers is not None:
+            rows.numbers = same_columns(rows.numbers, parts[0].numbers.columns, path)  # type: ignore[union-attr]
         parts.append(rows)
     return Rows.join(parts)
 

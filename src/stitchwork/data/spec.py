@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from stitchwork.data.features import Features
 from stitchwork.errors import StitchworkError
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.registry import imported_class
@@ -15,13 +16,21 @@ from stitchwork.tasks import Task
 class Spec:
     tasks: list[Task]
     preprocessing: Preprocessing
+    features: Features | None = None  # numbers in place of photos
+
+    @property
+    def input_size(self) -> tuple[int, ...]:
+        """A photo's height and width, or the length of a row of numbers."""
+        return (len(self.features.columns),) if self.features else self.preprocessing.size
 
     def to_plain(self) -> dict[str, Any]:
-        return {"tasks": {task.name: task.to_plain() for task in self.tasks}, "images": asdict(self.preprocessing)}
+        plain = {"tasks": {task.name: task.to_plain() for task in self.tasks}, "images": asdict(self.preprocessing)}
+        return plain | ({"features": asdict(self.features)} if self.features else {})
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
-        return cls(build_tasks(plain["tasks"]), Preprocessing(**plain["images"]))
+        features = Features(**plain["features"]) if "features" in plain else None
+        return cls(build_tasks(plain["tasks"]), Preprocessing(**plain["images"]), features)
 
 
 def build_tasks(plain: dict[str, dict[str, Any]]) -> list[Task]:

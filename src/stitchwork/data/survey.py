@@ -58,13 +58,6 @@ class Survey:
         return range_holding(float(deep.min()), float(deep.max())) if len(deep) else None
 
 
-def survey_photos(paths: pd.Series) -> np.ndarray:
-    """A hash of each photo's bytes. Refuses, by row, all photos that are missing or do not decode."""
-    survey = examine_photos(paths)
-    survey.require_usable()
-    return survey.contents
-
-
 def examine_photos(paths: pd.Series, near_copies: bool = False) -> Survey:
     """A file is decoded again only when it changes. Processes that share a cache wait for the first one's result."""
     codes, files = pd.factorize(paths)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from stitchwork.data.findings import Finding
-from stitchwork.data.spec import Spec
 from stitchwork.data.splits import TRAIN
 from stitchwork.files import atomic_write, csv_bytes
 from stitchwork.inspection.copies import conflicting_labels, exact_copies, near_copies
@@ -33,11 +32,11 @@ def check(*configs: str | Path | Config) -> Checked:
     data, model, preprocessing = configure(config)
     found = data.examine(earlier_split(config))
     rows, survey, problems = found.rows, found.survey, found.problems
-    preprocessing = data.with_value_range(preprocessing, found)
+    spec = data.spec_for(preprocessing, found)
     if not problems.messages:
         with problems.noting():  # some settings, such as a layer's name, can only be tried on the network
             model.backbone_weights = model.backbone_weights if isinstance(model.backbone_weights, str) else False
-            model.build(Spec(data.tasks, preprocessing))
+            model.build(spec)
 
     tasks = [task for task in data.tasks if task.name in found.labels]
     classes = {
@@ -62,9 +61,9 @@ def check(*configs: str | Path | Config) -> Checked:
     folder = Path(config["trainer"]["default_root_dir"] or ".") / "check"
     _save_findings([Finding("Unusable photos", survey.fault_lines()), *findings], folder / "findings.csv")
     say(f"\nEvery finding is listed in {folder / 'findings.csv'}.")
-    if len(training := rows.take(survey.usable & (rows.splits <= TRAIN))):
+    if not data.features and len(training := rows.take(survey.usable & (rows.splits <= TRAIN))):
         seed = config["seed_everything"]
-        save_sample_sheet(training, found.fitted, preprocessing, data.augment, seed, folder / "samples.png")
+        save_sample_sheet(training, found.fitted, spec.preprocessing, data.augment, seed, folder / "samples.png")
         say(f"What the network will see is in {folder / 'samples.png'}.")
     problems.refuse_if_any()
     say("Nothing stops `fit`.")

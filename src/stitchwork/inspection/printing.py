@@ -15,7 +15,7 @@ def print_counts(rows: Rows, covered: pd.DataFrame, classes: dict[str, pd.DataFr
     sizes, shares = split_names(rows.splits).value_counts(), SHARES if oversampled else SHARES[:1]
     figures = [Column(heading, justify="right") for heading in (*sizes.index, "labelled", *shares)]
     table = Table(Column(overflow="fold"), *figures, box=None, pad_edge=False)
-    table.add_row("photos", *(f"{size:,}" for size in sizes), style="bold")
+    table.add_row("photos" if rows.numbers is None else "rows", *(f"{size:,}" for size in sizes), style="bold")
     for task, labelled in covered.iterrows():
         table.add_row(task, *(f"{count:,}" for count in labelled), f"{labelled.sum() / len(rows):.0%}", style="bold")
         if task not in classes:

@@ -9,7 +9,7 @@ from timm.models import PretrainedCfg, group_parameters, split_model_name_tag
 from torch import nn
 
 from stitchwork.errors import StitchworkError, abridge, require, suggest
-from stitchwork.models import small_cnn  # noqa: F401 (registers itself with timm)
+from stitchwork.models import dense_backbone, small_cnn  # noqa: F401 (they register themselves with timm)
 from stitchwork.models.stages import Stage, cut_into_stages
 from stitchwork.models.taps import Tap
 from stitchwork.models.tower import Tower
@@ -40,7 +40,7 @@ def is_untrained(name: str) -> bool:
 
 def create_model(
     name: str,
-    size: tuple[int, int],
+    size: tuple[int, ...],
     weights: bool | str,
     drop_path: float = 0.0,
     arguments: dict[str, Any] | None = None,
@@ -50,7 +50,9 @@ def create_model(
     for key in arguments:  # a checkpoint carries these, so they must not make timm open a file or an address
         require(not key.startswith(NOT_ARGUMENTS), f"backbone_args cannot set {key!r}, only the architecture.")
     options: dict[str, Any] = {"num_classes": 0, "drop_rate": 0.0, "drop_path_rate": drop_path or None}
-    if config.fixed_input_size and size != config.input_size[1:]:
+    if len(size) == 1:  # a row of numbers
+        options["in_chans"] = size[0]
+    elif config.fixed_input_size and size != config.input_size[1:]:
         options["img_size"] = size[0] if size[0] == size[1] else size
     if isinstance(weights, str):
         require(Path(weights).is_file(), f"weights: there is no file {weights}.")
@@ -77,7 +79,7 @@ class Backbone:
     A layer is a module that owns parameters. Paths are timm's, below a root called `timm`.
     """
 
-    def __init__(self, name: str, model: nn.Module, size: tuple[int, int], maps: bool = False) -> None:
+    def __init__(self, name: str, model: nn.Module, size: tuple[int, ...], maps: bool = False) -> None:
         self.name = name
         self.root = Root(model)
         self.stages, self.taps = self._cut(size, maps)
@@ -96,7 +98,7 @@ class Backbone:
         owners = {path.rpartition(".")[0] for path, _ in self.root.named_parameters(remove_duplicate=False)}
         self.layers = [path for path in self._stage_of if path in owners]
 
-    def _cut(self, size: tuple[int, int], maps: bool) -> tuple[list[Stage], list[Tap]]:
+    def _cut(self, size: tuple[int, ...], maps: bool) -> tuple[list[Stage], list[Tap]]:
         for trace in (trace_blocks, trace_whole):
             try:
                 return cut_into_stages(self.root, trace(self.root), size, maps)

@@ -163,7 +163,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         """This part's share of each task's mean loss. Summed over a step's parts and ranks, they give that mean."""
         shared_norms = SharedBatchNorm(counts=batch.rows[0] != PADDING) if self.sync_batch_norm else nullcontext()
         with quick_kernels(self.device), shared_norms:
-            outputs = self(batch.images)
+            outputs = self(batch.images, batch.labelled) if self.taps else self(batch.images)
         with torch.autocast(self.device.type, enabled=False):
             return [  # not stacked, or each one's backward pass would run through all tasks' layers
                 task.loss(outputs[task.name], targets).where(labelled, 0.0).sum() / max(count, 1)

@@ -11,7 +11,7 @@ from stitchwork.data.table import require_path
 from stitchwork.errors import StitchworkError, require
 
 KEY = "stitchwork"
-FORMAT = 1
+FORMAT = 2  # it only adds settings to 1, which therefore needs no migration
 
 
 def read_checkpoint(path: str | Path, content: bytes | None = None) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def read_checkpoint(path: str | Path, content: bytes | None = None) -> dict[str,
     if not isinstance(ours, dict):
         raise StitchworkError(f"{path} is not a Stitchwork checkpoint. For a backbone's weights, use `weights`.")
     require(
-        ours.get("format") == FORMAT,
-        f"{path} has format {ours.get('format')}, and this Stitchwork reads format {FORMAT}. Upgrade Stitchwork.",
+        ours.get("format") in range(1, FORMAT + 1),
+        f"{path} has format {ours.get('format')}, and this Stitchwork reads up to {FORMAT}. Upgrade Stitchwork.",
     )
     return checkpoint

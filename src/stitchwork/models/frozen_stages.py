@@ -23,7 +23,7 @@ class _Field(NamedTuple):
 
 def separable_stages(model: MultiTaskNetwork) -> int:
     """How many stages can run apart from the rest: frozen in every epoch, shared, and passing on only features."""
-    if getattr(model, "taps", None) or type(model).forward is not MultiTaskNetwork.forward:
+    if model.taps or model.spec.features or type(model).forward is not MultiTaskNetwork.forward:
         return 0
     stages = model.trunk.stages[: model.plan.frozen_stages]
     return max((index + 1 for index, stage in enumerate(stages) if stage.passes_only_features), default=0)

@@ -13,6 +13,7 @@ from stitchwork.errors import require
 from stitchwork.models.backbone import Backbone, create_model, is_untrained
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
+from stitchwork.models.scaling import ScaleNumbers, ScalePixels
 from stitchwork.models.stages import State
 from stitchwork.models.taps import Tap
 from stitchwork.models.tower import Tower
@@ -101,7 +102,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         self.spec, self.layout = spec, dict(layout or {})
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
-        size = spec.preprocessing.size
+        size = spec.input_size
         whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)
         backbone = Backbone(self.backbone_name, whole, size, maps=any(task.reads_maps for task in spec.tasks))
         self.taps = backbone.taps
@@ -132,12 +133,12 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         width = self.connect(backbone)
         channels = [tap.channels for tap in self.taps]
         self.heads = nn.ModuleList(
-            task.decoder(channels, size) if task.reads_maps else task.head(width, self.head_layers, self.dropout)
+            task.decoder(channels, spec.preprocessing.size)
+            if task.reads_maps
+            else task.head(width, self.head_layers, self.dropout)
             for task in spec.tasks
         )
-        for name in ("mean", "std"):
-            values = 255 * torch.tensor(getattr(spec.preprocessing, name)).view(1, -1, 1, 1)
-            self.register_buffer(f"pixel_{name}", values, persistent=False)
+        self.normalise = ScaleNumbers(spec.features) if spec.features else ScalePixels(spec.preprocessing)
         if sources:
             self._warm_start(sources, starts)
         self.apply_freezing(None)
@@ -156,11 +157,8 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         for tower in (self.trunk, *self.towers):
             tower.freeze(self.plan.frozen(epoch))
 
-    def normalise(self, images: Tensor) -> Tensor:
-        return (images.contiguous(memory_format=torch.channels_last) - self.pixel_mean) / self.pixel_std  # type: ignore[operator]
-
     def forward(self, images: Tensor | Midway, labelled: Tensor | None = None) -> dict[str, Tensor]:
-        """Each task's raw outputs, from RGB pixels of 0–255 shaped (rows, 3, height, width).
+        """Each task's raw outputs, from RGB pixels of 0–255 shaped (rows, 3, height, width), or from numbers.
 
         Given which rows are `labelled` for each task, decoders skip the others, whose outputs then mean nothing.
         """

@@ -64,13 +64,13 @@ class _Probe(fx.Interpreter):
 
 
 @torch.no_grad()
-def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int], maps: bool) -> tuple[list[Stage], list[Tap]]:
+def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, ...], maps: bool) -> tuple[list[Stage], list[Tap]]:
     """One stage for each block that has parameters, with the parameter-free steps that follow it.
 
     With `maps`, the stages also hand on those that dense heads read. Towers then share and mix them as any features.
     """
     probe = _Probe(root.eval(), graph)
-    probe.run(torch.zeros(PROBE_ROWS, 3, *size))
+    probe.run(torch.zeros(PROBE_ROWS, *size) if len(size) == 1 else torch.zeros(PROBE_ROWS, 3, *size))
     nodes = list(graph.nodes)
     taps = _hand_on_maps(nodes[-1], probe, size) if maps else []
     position = {node: index for index, node in enumerate(nodes)}
@@ -102,7 +102,7 @@ def cut_into_stages(root: Root, graph: fx.Graph, size: tuple[int, int], maps: bo
     return stages, taps
 
 
-def _hand_on_maps(output: fx.Node, probe: _Probe, size: tuple[int, int]) -> list[Tap]:
+def _hand_on_maps(output: fx.Node, probe: _Probe, size: tuple[int, ...]) -> list[Tap]:
     """Add the chosen maps to the graph's output, after the pooled features."""
     axes = {node: _channel_axis(shape, size) for node, shape in probe.shapes.items() if node.op == "call_module"}
     grids = {node: grid for node, axis in axes.items() if (grid := grid_of(probe.shapes[node], axis, size))}
@@ -150,7 +150,7 @@ def _pool_first(root: Root, graph: fx.Graph) -> None:
                 node.target, after.target = after.target, node.target  # type: ignore[union-attr]
 
 
-def _channel_axis(shape: tuple[int, ...], size: tuple[int, int]) -> int:
+def _channel_axis(shape: tuple[int, ...], size: tuple[int, ...]) -> int:
     """Tokens and vectors have channels last. A map has them wherever the image's proportions are not."""
     if len(shape) != 4:
         return len(shape) - 1

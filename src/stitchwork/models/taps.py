@@ -31,12 +31,12 @@ class Tap:
         return values if self.channel_axis == 1 else values.permute(0, 3, 1, 2)
 
 
-def token_grid(tokens: int, size: Size) -> Size:
+def token_grid(tokens: int, size: tuple[int, ...]) -> Size:
     grids = ((size[0] // patch, size[1] // patch) for patch in count(1))
     return next(grid for grid in grids if math.prod(grid) <= tokens)
 
 
-def grid_of(shape: tuple[int, ...], channel_axis: int, size: Size) -> Size | None:
+def grid_of(shape: tuple[int, ...], channel_axis: int, size: tuple[int, ...]) -> Size | None:
     """The height and width of a map or of tokens. None for anything else, and for what is already pooled."""
     if len(shape) == 3:
         grid = token_grid(shape[1], size)
@@ -47,7 +47,7 @@ def grid_of(shape: tuple[int, ...], channel_axis: int, size: Size) -> Size | Non
     return (height, width) if height * width > 1 else None
 
 
-def choose_maps(grids: dict[T, Size], size: Size) -> list[T]:
+def choose_maps(grids: dict[T, Size], size: tuple[int, ...]) -> list[T]:
     """One for each of the decoders' strides, from maps in running order: the last at about that stride.
 
     A plain transformer has one stride throughout, and gives maps from evenly spaced depths instead.

@@ -36,9 +36,44 @@ class _Deployed(nn.Module):
         self.model, self.tasks = predictor.model, predictor.tasks
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        outputs = self.model(pixels.permute(0, 3, 1, 2).float())
+        return self.finish(self.model(self.arrange(pixels)))
+
+    @staticmethod
+    def arrange(pixels: Tensor) -> Tensor:
+        return pixels.permute(0, 3, 1, 2).float()
+
+    def finish(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         size = self.model.spec.preprocessing.size
         return {task.name: task.exported(task.at_input_size(outputs[task.name], size)) for task in self.tasks}
+
+    def probe(self, rows: int) -> Tensor:
+        """Smooth random colours, which stir a network more as photos do than white noise would."""
+        coarse = 255 * torch.rand(rows, 3, 6, 6, generator=torch.Generator().manual_seed(rows))
+        smooth = interpolate(coarse, self.model.spec.preprocessing.size, mode="bilinear")
+        return smooth.to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+    def describe_input(self) -> dict[str, Any]:
+        preprocessing = self.model.spec.preprocessing
+        return {"images": {**asdict(preprocessing), "fill": preprocessing.fill}}
+
+
+class _DeployedOnNumbers(_Deployed):
+    """From float32 shaped (rows, columns), in the table's own units."""
+
+    def forward(self, numbers: Tensor) -> dict[str, Tensor]:
+        return super().forward(numbers)
+
+    @staticmethod
+    def arrange(pixels: Tensor) -> Tensor:
+        return pixels
+
+    def probe(self, rows: int) -> Tensor:
+        mean, scale = self.model.normalise.buffers()
+        noise = torch.randn(rows, len(mean), generator=torch.Generator().manual_seed(rows))
+        return mean + noise / scale.where(scale > 0, 1.0)
+
+    def describe_input(self) -> dict[str, Any]:
+        return {"features": self.model.spec.features.columns}  # type: ignore[union-attr]
 
 
 def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Sequence[str] = ()) -> Path:
@@ -52,18 +87,13 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Se
         "ONNX export needs more packages: pip install onnx onnxruntime onnxscript.",
     )
     predictor = Predictor(ckpt_path, plugins=plugins)
-    preprocessing = predictor.preprocessing
-    metadata = {
-        "images": {**asdict(preprocessing), "fill": preprocessing.fill},
-        "tasks": {task.name: task.export_metadata() for task in predictor.tasks},
-    }
+    deployed = (_DeployedOnNumbers if predictor.features else _Deployed)(predictor).eval()
+    metadata = deployed.describe_input() | {"tasks": {task.name: task.export_metadata() for task in predictor.tasks}}
     predictor.model.to(memory_format=torch.contiguous_format).requires_grad_(False)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             program = torch.export.export(
-                _Deployed(predictor).eval(),
-                (_probe_photos(2, preprocessing.size),),
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                deployed, (deployed.probe(2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
             )
             content, run = convert(program, metadata)
     except Exception as error:  # the tracer and the converter raise many kinds, from any backbone's or task's code
@@ -72,7 +102,7 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Se
             f"{predictor.model.backbone_name} with these tasks cannot be exported as {output.suffix} ({reason}). "
             "Try the other of .onnx and .pt2, or serve the checkpoint with stitchwork.Predictor."
         ) from error
-    difference = _check(run, predictor)
+    difference = _check(run, deployed, predictor)
     with atomic_write(output) as file:
         file.write(content)
     say(f"{output} ({len(content) / 1e6:.1f} MB) agrees with the checkpoint to {difference:.0e}.")
@@ -110,19 +140,13 @@ def _as_program(program: torch.export.ExportedProgram, metadata: dict[str, Any])
     return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
 
 
-def _probe_photos(rows: int, size: tuple[int, int]) -> Tensor:
-    """Smooth random colours, which stir a network more as photos do than white noise would."""
-    coarse = 255 * torch.rand(rows, 3, 6, 6, generator=torch.Generator().manual_seed(rows))
-    return interpolate(coarse, size, mode="bilinear").to(torch.uint8).permute(0, 2, 3, 1).contiguous()
-
-
-def _check(run: Run, predictor: Predictor) -> float:
+def _check(run: Run, deployed: _Deployed, predictor: Predictor) -> float:
     """The largest relative difference of any named output from the checkpoint's. Refuses one that matters."""
     differences = []
     for rows in CHECKED_BATCH_SIZES:
-        pixels = _probe_photos(rows, predictor.preprocessing.size)
+        pixels = deployed.probe(rows)
         found = run(pixels)
-        for task, outputs in zip(predictor.tasks, predictor.outputs(pixels.permute(0, 3, 1, 2)), strict=True):
+        for task, outputs in zip(predictor.tasks, predictor.outputs(deployed.arrange(pixels)), strict=True):
             outputs = task.at_input_size(outputs, predictor.preprocessing.size)
             ours, theirs = task.exported(outputs).double().numpy(), np.asarray(found[task.name])
             gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf

@@ -17,7 +17,7 @@ from torch import Tensor
 from stitchwork.data.dataset import Photos
 from stitchwork.data.loading import make_loader
 from stitchwork.data.sampler import Part, StepSampler
-from stitchwork.data.sources import Rows, rows_from_folder, rows_from_table
+from stitchwork.data.sources import Rows, rows_from_folder, rows_from_table, rows_of_numbers
 from stitchwork.data.table import require_path
 from stitchwork.errors import SharedError, StitchworkError, abridge, require
 from stitchwork.files import plain_file_name
@@ -27,8 +27,11 @@ from stitchwork.reports.console import say
 from stitchwork.serving.predictor import Predictor
 from stitchwork.serving.writers import WRITERS, Write, table_writer
 from stitchwork.tasks.base import SaveCell, Size, Task
+from stitchwork.threads import in_threads
 from stitchwork.training.config import Config
 from stitchwork.training.trainer import make_trainer, placement, processes
+
+NUMBER_ROWS_AT_ONCE = 4096
 
 
 def predict(
@@ -58,7 +61,12 @@ def predict(
     given = {key: value for key, value in (data or {}).items() if value is not None}
     settings: Config = predictor.data_settings | {"workers": None} | given
     require(settings["batch_size"] > 0, f"data.batch_size must be 1 or more, but is {settings['batch_size']}.")
-    rows = _read_input(source, settings, given, own_tables)
+    if predictor.features:
+        require(not source.is_dir(), f"--input: {source} is a folder, but this model takes a table of numbers.")
+        rows = rows_of_numbers(source, predictor.features.columns)
+        settings |= {"workers": 0, "batch_size": given.get("batch_size", NUMBER_ROWS_AT_ONCE)}
+    else:
+        rows = _read_input(source, settings, given, own_tables)
     stems = {
         task: output.with_name(f"{output.stem}.{plain_file_name(task.name)}")
         for task in predictor.tasks
@@ -75,12 +83,12 @@ def predict(
             lambda: {task: stack.enter_context(task.saving(stem)) for task, stem in stems.items() if is_first_rank()}
         )
         sampler = StepSampler(len(rows), settings["batch_size"], runner.global_rank, runner.world_size)
-        photos = _AnyPhotos(rows.paths, [], predictor.preprocessing)
-        photos.measure = bool(stems)
+        photos = _AnyPhotos(rows, predictor)
         loader = make_loader(photos, sampler, runner, settings["workers"])
         labeller = _Labeller(predictor, rows.images, write, savers, probabilities, flip)
         runner.predict(labeller, loader, return_predictions=False)
-    say(f"Predictions for {len(rows) - len(labeller.problems):,} photos are in {output}.")
+    unit = "rows" if predictor.features else "photos"
+    say(f"Predictions for {len(rows) - len(labeller.problems):,} {unit} are in {output}.")
     if stems:
         say(f"What lies on the photos is in {', '.join(f'{stem}*' for stem in stems.values())}.")
     if problems := labeller.problems:
@@ -113,21 +121,29 @@ class _Loaded(NamedTuple):
 class _AnyPhotos(Photos):
     """Gives a blank and the reason for a photo that cannot be read."""
 
-    measure = False  # whether the photos' own sizes are wanted
+    def __init__(self, rows: Rows, predictor: Predictor) -> None:
+        super().__init__(rows.paths, [], predictor.preprocessing)
+        self.numbers = None if rows.numbers is None else torch.tensor(rows.numbers.to_numpy())
+        self.measure = any(task.reads_maps for task in predictor.tasks)  # whether the photos' own sizes are wanted
 
     def __getitem__(self, part: Part) -> _Loaded:  # type: ignore[override]
         rows = part.step_rows[part.start : part.stop].tolist()
-        images = torch.zeros(max(len(rows), 1), 3, *self.preprocessing.size, dtype=torch.uint8)
         errors: list[str | None] = [None] * len(rows)
         sizes: list[Size | None] = [None] * len(rows)
-        for place, row in enumerate(rows):
+        if self.numbers is not None:
+            return _Loaded(self.numbers[rows or [0]], rows, errors, sizes)
+        images = np.zeros((max(len(rows), 1), *self.preprocessing.size, 3), np.uint8)
+
+        def load(place: int) -> None:
             try:
-                require(path := self.paths[row].as_py(), "No image is named.")
-                images[place] = self.preprocessing.load(path)
+                require(path := self.paths[rows[place]].as_py(), "No image is named.")
+                images[place] = self.preprocessing.load(path).permute(1, 2, 0)
                 sizes[place] = photo_frame(path)[0] if self.measure else None
             except StitchworkError as error:
                 errors[place] = str(error)
-        return _Loaded(images, rows, errors, sizes)
+
+        in_threads(load, range(len(rows)))
+        return _Loaded(torch.from_numpy(images).permute(0, 3, 1, 2), rows, errors, sizes)
 
 
 class _Labeller(L.LightningModule):
@@ -167,7 +183,9 @@ class _Labeller(L.LightningModule):
             readable = pa.array([None if error else row for row, error in enumerate(errors)], pa.int64())
             columns = self.predictor.columns(joined, self.probabilities)
             masked = {heading: pa.array(values).take(readable) for heading, values in columns.items()}
-            self.write(pa.table({"image": names.tolist(), **masked, "error": pa.array(errors, pa.string())}))
+            self.write(
+                pa.table({self.predictor.name_column: names.tolist(), **masked, "error": pa.array(errors, pa.string())})
+            )
         return outputs
 
     def _save(self, task: Task, names: Iterable[str], sizes: list[Size | None], packed: Iterable[Any]) -> list[str]:

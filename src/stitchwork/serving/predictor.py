@@ -24,8 +24,6 @@ from stitchwork.tasks.base import Size, Task
 
 Photo = str | Path | Image.Image | np.ndarray | Tensor
 
-RESERVED_COLUMNS = ("image", "error")
-
 
 class Predictor:
     """`Predictor("runs/latest/best.ckpt").predict(["a.jpg", "b.jpg"])` gives the columns of the `predict` command."""
@@ -42,6 +40,8 @@ class Predictor:
         for tower in (self.model.trunk, *self.model.towers):
             fuse(tower)
         self.tasks, self.preprocessing = self.model.spec.tasks, self.model.spec.preprocessing
+        self.features = self.model.spec.features
+        self.name_column = "row" if self.features else "image"
 
     def predict(
         self, photos: Photo | Iterable[Photo], probabilities: bool = False, flip: bool = False, batch_size: int = 32
@@ -50,6 +50,7 @@ class Predictor:
 
         Args:
             photos: One or several paths, PIL images, or RGB arrays of uint8 shaped (height, width, 3).
+                For a model of `data.features`, a DataFrame with those columns or an array in their order.
             probabilities: Add a column for each class.
             flip: Average over each photo and its mirror image.
             batch_size: Photos at a time.
@@ -57,6 +58,10 @@ class Predictor:
         require(batch_size > 0, f"batch_size must be 1 or more, but is {batch_size}.")
         if flip:
             self.require_flip_invariance()
+        if self.features:
+            slices = torch.tensor(self.features.take(photos)).split(batch_size)
+            outputs = [torch.cat(own) for own in zip(*map(self.outputs, slices), strict=True)]
+            return pd.DataFrame(self.columns(outputs, probabilities))
         require(
             isinstance(photos, Photo | Iterable) and not isinstance(photos, bytes | pd.DataFrame),
             f"Cannot predict on a {type(photos).__name__}. Give paths, PIL images or arrays.",
@@ -74,6 +79,7 @@ class Predictor:
     __call__ = predict
 
     def require_flip_invariance(self) -> None:
+        require(not self.features, "flip: this model takes numbers, which have no mirror image. Predict without it.")
         require(
             (self.data_settings["augment"] or {}).get("horizontal_flip"),
             "flip: this model was trained without `horizontal_flip`, so a mirror image may have other labels. "
@@ -107,7 +113,7 @@ class Predictor:
         """Predictions by heading. A heading that is taken, by a task's name above all, gets its task's in front."""
         columns: dict[str, Any] = {}
         for task, own in zip(self.tasks, outputs, strict=True):
-            taken = {*RESERVED_COLUMNS, *(other.name for other in self.tasks if other is not task)}
+            taken = {self.name_column, "error", *(other.name for other in self.tasks if other is not task)}
             decoded = {task.name: list(own)} if task.reads_maps else task.decode(own)
             for part in (decoded, task.probability_columns(own) if probabilities else {}):
                 for heading, values in part.items():
@@ -119,7 +125,7 @@ class Predictor:
         if isinstance(photo, str | Path):
             return self.preprocessing.load(photo), self.photo_size(photo)
         try:
-            image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _from_array(photo)
+            image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else photo_from_array(photo)
         except DECODER_ERRORS as error:  # PIL decodes only now
             raise StitchworkError(f"{getattr(photo, 'filename', '') or 'A photo'} cannot be read ({error}).") from error
         if (values := deep_values(image, "", deep_colour=False)) is not None:
@@ -127,7 +133,7 @@ class Predictor:
         return pil_to_tensor(self.preprocessing.fit(to_srgb(image))), (image.height, image.width)
 
 
-def _from_array(photo: np.ndarray | Tensor) -> Image.Image:
+def photo_from_array(photo: np.ndarray | Tensor) -> Image.Image:
     """Floats are refused: their scale, and any normalisation already applied, could only be guessed."""
     array = photo.numpy(force=True) if isinstance(photo, Tensor) else np.asarray(photo)
     if array.ndim == 3 and len(array) in (1, 3, 4) and array.shape[2] not in (1, 3, 4):

@@ -68,8 +68,10 @@ class RunCheckpoints(Checkpoint):
     def _save_last(self, trainer: L.Trainer, due: bool) -> None:
         # Signals and clocks reach the ranks at different moments, so they decide together.
         wishes = [due, max(self.signals, default=0), time.monotonic() >= self.deadline]
-        agreed = trainer.strategy.reduce(torch.tensor(wishes, device=trainer.strategy.root_device), reduce_op="max")
-        any_due, stop, late = agreed.tolist()
+        if trainer.world_size > 1:  # alone, there is no need to wait for the device
+            on_device = torch.tensor(wishes, device=trainer.strategy.root_device)
+            wishes = trainer.strategy.reduce(on_device, reduce_op="max").tolist()
+        any_due, stop, late = wishes
         if any_due or stop or late:
             self._save(trainer, LAST)
             self.saved_at = time.monotonic()

@@ -9,10 +9,9 @@ import pandas as pd
 import torch
 
 from stitchwork.data.assignment import group_names, inherited_splits
-from stitchwork.data.module import ImageData
+from stitchwork.data.module import ImageData, survey_rows
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, link_rows
-from stitchwork.data.survey import survey_photos
 from stitchwork.data.table import find_column
 from stitchwork.errors import require, suggest
 from stitchwork.models import MultiTaskModel
@@ -62,8 +61,10 @@ def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plug
         require(key in DATA_OVERRIDES, f"data.{key} cannot be set when scoring. {suggest(key, DATA_OVERRIDES)}")
     elsewhere = "table" in overrides or "folder" in overrides
     cleared = {"table": None, "folder": None, "root": None, "group": None} if elsewhere else {}
-    data = make_data(ours["config"]["data"] | cleared | overrides)
+    columns = {"features": model.spec.features.columns} if model.spec.features else {}
+    data = make_data(ours["config"]["data"] | cleared | columns | overrides)
     rows, contents = _rows_to_score(data, ours, split, elsewhere)
+    data.group = ours["config"]["data"]["group"]  # which new data need not have
     data.use(model.spec, rows, contents)
     with processes(section):
         scores = score(model, data, split, section)
@@ -74,7 +75,7 @@ def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plug
     if is_first_rank() and ours["config"].get("report", True):
         report = file.with_name(file.name.replace("metrics", "report", 1)).with_suffix(".html")
         with tolerating_failure("The report", "The figures are saved."):
-            review = review_split(model, data, split, model.scorer.scored, ours["config"]["data"]["group"], photos=True)
+            review = review_split(model, data, split, model.scorer.scored, photos=True)
             write_report(report, model, checkpoint["epoch"], checkpoint["global_step"], {split: review})
             say(f"The report is {report}.")
     return scores
@@ -88,7 +89,9 @@ def _rows_to_score(data: ImageData, ours: dict[str, Any], split: Split, elsewher
     if marked:
         rows = rows.take(rows.splits == wanted)
     require(len(rows), f"There are no {split} rows. To score other photos, add `--data.table` or `--data.folder`.")
-    contents = survey_photos(rows.paths)
+    survey = survey_rows(rows)
+    survey.require_usable()
+    contents = survey.contents
     keys = [pd.Series(contents)]
     if (group := ours["config"]["data"]["group"]) and (heading := find_column(rows.cells, group)):
         keys.append(group_names(rows.cells[heading]))

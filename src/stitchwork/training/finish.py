@@ -39,7 +39,7 @@ def finish_run(folder: Path, data: ImageData, config: Config, scored: Sequence[S
         return
     with tolerating_failure("The report", "The model and its scores are saved. `validate` tries again."):
         model, upload_photos = model_from_checkpoint(checkpoint), config["wandb"]["upload_photos"]
-        review = review_split(model, data, "val", scored, data.group, photos=config["report"] or upload_photos)
+        review = review_split(model, data, "val", scored, photos=config["report"] or upload_photos)
         if wandb_run:
             with tolerating_failure("W&B", "The report has the tables and plots."):
                 log_review(wandb_run, model, review, upload_photos)

@@ -43,7 +43,7 @@ def fit(*configs: str | Path | Config) -> Path:
         step = on_every_rank(lambda: build_or_restore(model, data, config, earlier))
         folder = on_first_rank(lambda: _begin(claim, config, data))
         counts = ", ".join(f"{len(photos):,} {split}" for split, photos in data.photos.items())
-        lines = [f"tasks: {', '.join(config['data']['tasks'])}", f"photos: {counts}", *model.describe()]
+        lines = [f"tasks: {', '.join(config['data']['tasks'])}", f"{data.unit}: {counts}", *model.describe()]
         say("\n  ".join([f"{'Continuing' if earlier else 'Starting'} {folder}", *lines]))
 
         @cache

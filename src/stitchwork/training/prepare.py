@@ -11,6 +11,7 @@ from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.backbone import pretrained_config
 from stitchwork.models.checkpoint import KEY
+from stitchwork.models.dense_backbone import NAME as DENSE
 from stitchwork.models.optimizers import try_optimizer
 from stitchwork.models.starts import forget_starts
 from stitchwork.registry import import_plugins, imported_class
@@ -45,6 +46,9 @@ def configure(config: Config, kind: type[ImageData] = ImageData) -> tuple[ImageD
     model = imported_class(config["model"]["class_path"], MultiTaskModel)(**settings)  # type: ignore[type-abstract]
     try_optimizer(model.optimizer_name, model.optimizer_args)
     data = make_data(config["data"], kind)
+    on_numbers = model.backbone_name.partition(".")[0] == DENSE
+    require(on_numbers or not data.features, f"data.features needs `backbone: {DENSE}`, which takes numbers.")
+    require(data.features or not on_numbers, f"backbone: {DENSE} takes numbers. Name their columns in `data.features`.")
     weights = pretrained_config(model.backbone_name)
     size = data.size or weights.input_size[1:]
     return data, model, Preprocessing(size, data.resize, weights.interpolation, weights.mean, weights.std)

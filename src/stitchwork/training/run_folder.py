@@ -24,7 +24,7 @@ MAY_CHANGE = (
     *("trainer.accumulate_grad_batches", "trainer.precision", "trainer.max_epochs", "trainer.default_root_dir"),
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.enable_progress_bar", "trainer.profiler"),
     "trainer.max_time",
-    *("data.cache_folder", "data.cache_gigabytes"),
+    *("data.cache_folder", "data.cache_gigabytes", "model.init_args.log_cosines"),
     *("checkpoint_minutes", "report", "wandb"),
 )
 """Settings that may differ when a run is continued."""
