@@ -52,6 +52,7 @@ SOFT = {
     "JPEG": lambda: save("a.jpg", WHITE.convert("RGB"), quality=60),
     "once a JPEG": lambda: save("a.png", Image.open(save("a.jpg", WHITE, quality=90))),
     "black on a clear sheet": lambda: save("a.png", np.dstack([np.zeros((*LARGE, 3), np.uint8), WHITE])),
+    "a clear sheet with a palette": lambda: save("a.png", with_palette(DISC, [[9] * 3, [0] * 3]), transparency=0),
     "blurred colour": lambda: save("a.png", Image.fromarray(COLOURS[2 * DISC]).filter(ImageFilter.GaussianBlur(1))),
 }
 
@@ -175,6 +176,7 @@ def test_each_folders_own_file_describes_its_photos_and_categories_go_by_name():
         ({"a/0.png": [[2, 2, 3, 3]]}, (100, 100), "100×100.*32×24"),
         ({"0.png": [[2, 2, 3, 3]]}, SIZE, "namesakes"),
         ({"a/0.png": []}, SIZE, "No training photo has a box"),
+        ({"a/0.png": [[]]}, SIZE, "no `bbox`"),
         ({"0.jpg": []}, SIZE, "No `file_name`"),
         (None, SIZE, "boxes.json cannot be read as COCO JSON"),
     ],
@@ -184,3 +186,60 @@ def test_unusable_boxes_are_named(boxes, size, message):
     with pytest.raises(StitchworkError, match=message):
         photos = [save("a/0.png", noise(0)), save("b/0.png", noise(1))]
         loaded({"boxes": task("Detection", annotations="boxes.json")}, image=photos)
+
+
+def test_two_files_that_disagree_about_a_photo_are_named():
+    photos = [save("0.png", noise(0)), save("1.png", noise(1))]
+    everything = write_coco({"0.png": [[1, 1, 4, 4], [9, 9, 4, 4]], "1.png": []}, name="all.json")
+    same = write_coco({"0.png": [[9, 9, 4, 4], [1, 1, 4, 4]]}, name="train.json")
+    data = loaded({"boxes": task("Detection", annotations=[everything, same])}, image=photos)
+    assert (batch_of(data).targets[0][0, :, 4] == 0).sum() == 2
+    fewer = write_coco({"0.png": [[1, 1, 4, 4]]}, name="people.json")
+    with pytest.raises(StitchworkError, match=r"all\.json and .*people\.json .* different boxes"):
+        loaded({"boxes": task("Detection", annotations=[everything, fewer])}, image=photos)
+
+
+def test_each_photo_may_have_a_file_of_its_own():
+    files = [write_coco({f"{row}.png": [[row / 10, 1, 4, 4]]}, name=f"{row}.json") for row in range(80)]
+    for settings in ({}, {"annotations": files}):
+        column = {"other" if settings else "boxes": files}
+        batch = batch_of(loaded({"boxes": task("Detection", **settings)}, **column))
+        assert batch.targets[0][:, 0, 0].tolist() == pytest.approx(np.arange(79) / 10, abs=1e-5)
+
+
+def test_boxes_with_no_stated_size_on_a_turned_photo_follow_drawn_on():
+    photos = [save("0.png", noise(0, SIZE[::-1]), orientation=6), save("1.png", noise(1))]
+    file = write_coco({"0.png": [[2, 3, 10, 5]]}, size=(None, None))
+    for frame, expected in {"upright": [2, 3, 12, 8], "stored": [24, 2, 29, 12]}.items():
+        data = loaded({"boxes": task("Detection", annotations=file, drawn_on=frame)}, image=photos)
+        assert batch_of(data).targets[0][0, 0, :4].tolist() == pytest.approx(expected)
+    with pytest.raises(StitchworkError, match="drawn_on"):
+        loaded({"boxes": task("Detection", annotations=file)}, image=photos)
+
+
+def test_a_pattern_does_not_give_namesakes_one_mask():
+    photos = [save("a/1.png", noise(0)), save("b/1.png", noise(1))]
+    save("masks/1.png", CLASSES)
+    with pytest.raises(StitchworkError, match=r"a/1\.png and .*b/1\.png"):
+        loaded({"mask": task("Segmentation", files="masks/{image:stem}.png")}, image=photos)
+    photos = [save("a/2.png", noise(2)), save("a/3.png", noise(3))]  # one fixed camera, and one mask on purpose
+    data = loaded({"mask": task("Segmentation", files="masks/{camera}.png")}, image=photos, camera=[1, 1])
+    assert batch_of(data).labelled.all()
+
+
+@pytest.mark.parametrize(("name", "void"), [("a.npy", -1.0), ("a.npy", -100), ("a.png", np.uint16(65535))])
+def test_the_usual_marks_for_unlabelled_pixels_are_no_classes(name, void):
+    fitted, target = read_back("Segmentation", [save(name, np.where(np.eye(*SIZE), void, CLASSES.astype(type(void))))])
+    assert fitted.values == [0, 1, 2] and (target == (CLASSES + 1) * (1 - np.eye(*SIZE))).all()
+    assert fitted.as_label(np.arange(4)).tolist() == [65535 if void > 0 else 255, 0, 1, 2]
+
+
+def test_soft_edges_between_grey_levels_make_no_classes_of_their_own():
+    file = save("a.png", Image.fromarray(DISC.astype(np.uint8) * 150).filter(ImageFilter.GaussianBlur(1)))
+    with pytest.raises(StitchworkError, match="grey levels in `values`"):
+        read_back("Segmentation", [file], LARGE)
+    assert np.mean(read_back("Segmentation", [file], LARGE, values=[0, 150])[1] == DISC + 1) > 0.99
+
+
+def test_depths_in_half_precision_are_read_without_a_warning(recwarn):
+    assert (read_back("Depth", [save("a.npy", CLASSES.astype(np.float16))])[1] == CLASSES).all() and not recwarn

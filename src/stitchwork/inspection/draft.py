@@ -17,7 +17,7 @@ from stitchwork.data.table import TABLE_SUFFIXES, find_column, read_table, requi
 from stitchwork.errors import StitchworkError, abridge, require
 from stitchwork.images.folders import HIDDEN, is_photo_name
 from stitchwork.images.read import read_image
-from stitchwork.inspection.label_files import guess_file_columns, guess_unlisted_files
+from stitchwork.inspection.label_files import guess_file_columns, guess_unlisted_files, refuse_folders_of_labels
 from stitchwork.inspection.photo_column import ENOUGH, PhotoSource, find_photo_source
 from stitchwork.inspection.roles import find_group_columns, find_split_column
 from stitchwork.inspection.yaml_text import comment, flow, section, setting
@@ -84,6 +84,7 @@ def _read(path: Path) -> pd.DataFrame:
 
 def _folder_settings(folder: Path) -> list[str]:
     rows = rows_from_class_folders(folder, ["label"])
+    refuse_folders_of_labels(rows.cells["label"], rows.paths)
     guess = guess_classes(rows.cells["label"], rows.splits <= TRAIN)
     require(guess.kind, f"{folder} needs one folder for each of two or more classes, or a table of labels.")
     split = GENERATED if UNASSIGNED in rows.splits else "split as its folders are"

@@ -15,6 +15,7 @@ from stitchwork.images.view import View
 from stitchwork.tasks.base import WORST_SHARE, ReadTarget, Size, Task
 
 Load = Callable[[int, View | None, Size], Tensor]
+ASK_FRAME = "Set `drawn_on: upright` if it matches the photo as viewers show it, or else `drawn_on: stored`."
 
 
 class Label(NamedTuple):
@@ -131,10 +132,7 @@ class DenseTask(Task, ABC):
             own, photo = ("{1}×{0}".format(*size) for size in (label.size, label.photo_size))
             return f"is for a picture of {own}, but its photo is {photo}. {remedy}"
         if len(frames) > 1 and not usual:
-            return (
-                "belongs to a photo with an EXIF orientation, and fits it either way. "
-                "Set `drawn_on: upright` if it matches the photo as viewers show it, or else `drawn_on: stored`."
-            )
+            return f"belongs to a photo with an EXIF orientation, and fits it either way. {ASK_FRAME}"
         return None
 
     def reader(self, cells: pd.DataFrame, encoded: np.ndarray) -> ReadTarget:

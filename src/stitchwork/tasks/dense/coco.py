@@ -41,10 +41,13 @@ class Coco:
             image, category = str(own["image_id"]), str(own["category_id"])
             require(image in boxes, f"annotation {own.get('id')} is for image {image}, which it does not list")
             require(category in positions, f"annotation {own.get('id')} has the unlisted category {category}")
+            require(len(own.get("bbox") or ()) == 4, f"annotation {own.get('id')} has no `bbox` of four numbers")
             left, top, width, height = map(float, own["bbox"])
             boxes[image].append(
                 [left, top, left + width, top + height, positions[category], int(own.get("iscrowd") or 0)]
             )
+        scores = (own.get("score") for own in content["annotations"])
+        self.predicted = any(isinstance(score, float) and score < 1 for score in scores)
         self.by_ending: dict[tuple[str, ...], list[Annotated]] = defaultdict(list)
         for image in content["images"]:
             size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
@@ -61,6 +64,11 @@ class Coco:
                 found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, Path(photo), count)]
                 return count * bool(found), found
         return 0, []
+
+    def named_boxes(self, annotated: Annotated) -> list[tuple[str, list[float]]]:
+        """In a form that depends on neither the file's order nor its ids."""
+        names = [self.names[int(position)] for position in annotated.boxes[:, 4]]
+        return sorted(zip(names, annotated.boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True))
 
     def _names_another(self, annotated: Annotated, photo: Path, agreeing: int) -> bool:
         """Whether the name leads to a different file: from the JSON's folder, or from a folder beside the photo's."""

@@ -29,8 +29,8 @@ def _stored(pixels: Pixels) -> np.ndarray:
 
 
 def _without_holes(values: np.ndarray) -> np.ndarray:
-    known = np.isfinite(values) & (values > 0) & (values != SATURATED)
-    return np.where(known, values, 0).astype(np.float32)
+    depths = values.astype(np.float32)
+    return np.where(np.isfinite(depths) & (depths > 0) & (depths != SATURATED), depths, np.float32(0))
 
 
 class Depth(PixelTask):

@@ -1,8 +1,8 @@
 """Boxes around objects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,9 +18,9 @@ from stitchwork.tasks.base import Files, Rescore, SaveCell, Size
 from stitchwork.tasks.cells import names_from_config
 from stitchwork.tasks.classification import MOST_CLASSES_AT_A_GLANCE, Name
 from stitchwork.tasks.dense import fcos
-from stitchwork.tasks.dense.base import DenseTask, Label, Load, label_cells, refuse_labels
+from stitchwork.tasks.dense.base import ASK_FRAME, DenseTask, Label, Load, label_cells, refuse_labels
 from stitchwork.tasks.dense.box_matching import RECALLS, RIGHT, THRESHOLDS, WRONG, Matches, match
-from stitchwork.tasks.dense.coco import SURE, Annotated, coco_writer, read_coco
+from stitchwork.tasks.dense.coco import SURE, Coco, coco_writer, read_coco
 from stitchwork.tasks.dense.colours import class_colours
 from stitchwork.tasks.dense.decoder import GROUPS
 from stitchwork.tasks.dense.pixelwise import photo_frames
@@ -81,10 +81,8 @@ class Detection(DenseTask):
             choices = [[path] if path else [] for path in named]
         else:
             choices = [self.annotations] * len(cells)
-        paths = []
-        for photo, own in zip(files.photos, choices, strict=True):
-            steps, path = max(((read_coco(path).matches(photo)[0], path) for path in own), default=(0, ""))
-            paths.append(path if steps else "")
+        read = cache(read_coco)
+        paths = [_file_for(photo, own, read) for photo, own in zip(files.photos, choices, strict=True)]
         return label_cells(pd.Series(paths, dtype="str"), files.photos)
 
     def strata(self, cells: pd.DataFrame) -> np.ndarray:
@@ -93,22 +91,27 @@ class Detection(DenseTask):
 
     def labels(self, cells: pd.DataFrame) -> list[Label]:
         labels, faults, owners = [], [], dict[int, str]()
+        read = cache(read_coco)  # also keeps each image alive, so that no other takes its `id`
         for place, path, photo, frame in zip(
             cells.index, cells["label"], cells["photo"], photo_frames(cells), strict=True
         ):
-            coco = read_coco(path)
+            coco = read(path)
             annotated, *rivals = coco.matches(photo)[1]
             (height, width), orientation = frame or (annotated.size or (1, 1), 1)
-            size, boxes = annotated.size or (height, width), annotated.boxes
+            on_its_side, boxes = orientation > 4, annotated.boxes
+            size = annotated.size or ((width, height) if on_its_side and self.drawn_on == "stored" else (height, width))
             if rivals or owners.setdefault(id(annotated), photo) != photo:
                 faults.append(
                     f"{place}: {path} does not tell {photo} from its namesakes. Give each `file_name` its folder."
                 )
+            elif on_its_side and not annotated.size and not self.drawn_on:
+                faults.append(f"{place}: {path} gives no size for {photo}, which has an EXIF orientation. {ASK_FRAME}")
             elif fault := _box_fault(boxes, size):
                 faults.append(f"{place}: {path} has {fault} for {Path(photo).name}. {BOX_FORM}")
             names = [coco.names[int(position)] for position in boxes[:, 4]]
-            content = repr((sorted(zip(names, boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True)), size)).encode()
-            labels.append(Label(digest(content), size, (height, width), orientation, 1, {"names": names, "file": path}))
+            content = repr((coco.named_boxes(annotated), size)).encode()
+            contents = {"names": names, "file": path, "boxes": boxes}
+            labels.append(Label(digest(content), size, (height, width), orientation, 1, contents))
         refuse_labels(faults, len(cells))
         return labels
 
@@ -143,7 +146,7 @@ class Detection(DenseTask):
         """All boxes lie end to end in one array, which forked workers share."""
         counts, parts = np.zeros(len(cells) + 1, int), [np.zeros((0, 6))]
         for position, label in zip(*self.known(cells), strict=True):
-            boxes = _annotated(*cells.iloc[position]).boxes / [*label.size[::-1] * 2, 1, 1]
+            boxes = label.contents["boxes"] / [*label.size[::-1] * 2, 1, 1]
             boxes[:, 4] = [
                 self.classes.index(name) if name in self.classes else NO_BOX for name in label.contents["names"]
             ]
@@ -279,8 +282,19 @@ class Detection(DenseTask):
         return {"classes": self.classes, "least_score": fcos.LEAST_SCORE, "suppress_above_iou": fcos.SAME_BOX}
 
 
-def _annotated(path: str, photo: str) -> Annotated:
-    return read_coco(path).matches(photo)[1][0]
+def _file_for(photo: str, paths: Sequence[str], read: Callable[[str], Coco]) -> str:
+    """The file that names the photo most fully, or "" if none lists it."""
+    found = {path: read(path).matches(photo) for path in paths}
+    most = max((steps for steps, _ in found.values()), default=0)
+    best = {path: images[0] for path, (steps, images) in found.items() if steps == most > 0}
+    first, *others = best or [""]
+    for other in others:
+        require(
+            read(first).named_boxes(best[first]) == read(other).named_boxes(best[other]),
+            f"{first} and {other} give {photo} different boxes. Merge the files, or keep one. "
+            "If they mean different photos, give each `file_name` its folder.",
+        )
+    return first
 
 
 def _box_fault(boxes: np.ndarray, size: Sequence[int]) -> str | None:

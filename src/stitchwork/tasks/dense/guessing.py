@@ -67,12 +67,17 @@ def _mask(name: str, files: list[Pixels]) -> Guess | None:
 
 
 def guess_boxes(paths: Sequence[str], photos: Sequence[str]) -> Guess | None:
-    """From those of the files that are COCO JSON about these photos."""
-    fitting = []
+    """From those of the files that are COCO labels of these photos. Where two overlap, the one with more boxes."""
+    counts: dict[str, dict[str, int]] = {}
     for path in paths:
         with suppress(StitchworkError):
             coco = read_coco(path)
-            if any(len(own.boxes) for photo in photos for own in coco.matches(photo)[1]):
-                fitting.append(path)
+            if not coco.predicted:
+                counts[path] = {photo: len(own.boxes) for photo in photos for own in coco.matches(photo)[1]}
+    fitting: list[str] = []
+    for path in sorted(counts, key=lambda path: -sum(counts[path].values())):
+        if any(counts[path].values()) and all(counts[path].keys().isdisjoint(counts[other]) for other in fitting):
+            fitting.append(path)
+    fitting.sort()
     options = {"annotations": fitting if len(fitting) > 1 else "".join(fitting)}
     return Guess("Detection", "COCO boxes; photos that it does not list are unlabelled", options) if fitting else None

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from stitchwork.errors import StitchworkError, require
-from stitchwork.tasks.dense.pixel_files import Pixels
+from stitchwork.tasks.dense.pixel_files import Pixels, opaque
 
 COLOUR = 1 << 24
-WHITE = 255
+WHITE, DEEP_WHITE = 255, 65535
 MOST_CLASSES, MOST_EDGE_VALUES = 1000, 24
 SAME_COLOUR = 48  # the distance within which compression is taken to have changed a class's colour
 
@@ -42,16 +42,6 @@ def pack(colours: np.ndarray) -> np.ndarray:
 def unpack(values: np.ndarray) -> np.ndarray:
     values = values[..., None].astype(np.int64)
     return np.where(values >= COLOUR, values >> np.array([16, 8, 0]) & 255, values)
-
-
-def opaque(values: np.ndarray) -> np.ndarray:
-    """On black. A mask that is painted in black on a clear sheet is its transparency."""
-    if values.ndim < 3 or values.shape[2] < 4:
-        return values
-    colours, alpha = values[..., :3], values[..., 3:]
-    if alpha.min() == WHITE:
-        return colours
-    return (colours.astype(np.uint16) * alpha // WHITE).astype(np.uint8) if colours.any() else alpha[..., 0]
 
 
 def as_values(values: np.ndarray) -> np.ndarray:
@@ -105,8 +95,11 @@ def are_soft(found: pd.DataFrame, lossy: bool) -> bool:
     """Whether resizing, a soft brush or compression has left values between those of the classes."""
     if lossy:
         return True
+    only_on_edges = int((found["solid"] < 0.02 * found["counts"]).sum())
     if found.index.max() >= COLOUR:
-        return bool((found["solid"] < 0.02 * found["counts"]).sum() >= max(4, len(found) / 2))
+        return only_on_edges >= max(4, len(found) / 2)
+    if only_on_edges >= max(16, 0.75 * len(found)):  # more, since small index masks have thin classes
+        return True
     return found.index.max() <= WHITE and len(found.loc[32 : WHITE - 1]) > 1 and not _has_solid_greys(found)
 
 
@@ -118,10 +111,11 @@ def _has_solid_greys(found: pd.DataFrame) -> bool:
 def soft_classes(found: pd.DataFrame, lossy: bool) -> list[int]:
     """The values that soft edges lie between."""
     if np.ptp(unpack(found.index.to_numpy()), axis=1).max() < SAME_COLOUR:  # grey, give or take compression
-        if unpack(found.index.to_numpy()).max() <= WHITE // 2 or _has_solid_greys(found):
+        if not WHITE // 2 < unpack(found.index.to_numpy()).max() <= WHITE or _has_solid_greys(found):
             raise StitchworkError(
                 "These masks are compressed or have soft edges, and are not black and white, so their classes cannot "
-                "be told apart. Save them as PNG with hard edges, or list the classes' grey levels in `values`."
+                "be told apart. Save them as PNG with hard edges, or list the classes' grey levels in `values`. "
+                "If every value is a class, set `soft: false`."
             )
         return [0, WHITE]
     classes: list[int] = []
@@ -141,6 +135,13 @@ def nearest(values: np.ndarray, choices: Sequence[int]) -> np.ndarray:
 
 def _distances(values: np.ndarray, choices: Sequence[int]) -> np.ndarray:
     return np.square(unpack(values)[:, None] - unpack(np.array(choices))).sum(axis=2)
+
+
+def marks_of_void(found: Sequence[int]) -> list[int]:
+    """Negative values and 65535 beside class indices, which arrays and 16-bit files use for pixels to leave out."""
+    marks = [value for value in found if value < 0 or value == DEEP_WHITE]
+    others = set(found).difference(marks)
+    return marks if len(others) > 1 and max(others) <= MOST_CLASSES else []
 
 
 def white_is_void(masks: Sequence[dict[str, Any]], found: Sequence[int], by_index: bool) -> bool:

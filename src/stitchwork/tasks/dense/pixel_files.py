@@ -27,12 +27,31 @@ def read_pixels(path: str) -> Pixels:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
-            palette = np.array([*(image.getpalette("RGB") or []), *[0] * 768][:768], np.uint8).reshape(256, 3)
-            return Pixels(np.asarray(image), orientation, palette)
+            return Pixels(np.asarray(image), orientation, _palette(image))
         values = deep_values(image, path, deep_colour)
         if values is None:
             values = np.asarray(image.convert({"1": "L", "L": "L", "RGB": "RGB"}.get(image.mode, "RGBA")))
         return Pixels(values, orientation, None, lossy)
+
+
+def _palette(image: Image.Image) -> np.ndarray:
+    """256 colours, with transparency treated as in a picture that has no palette."""
+    image.apply_transparency()
+    listed = np.array(image.getpalette("RGBA") or [0, 0, 0, 255], np.uint8).reshape(-1, 1, 4)
+    palette = np.zeros((256, 3), np.uint8)
+    palette[: len(listed)] = opaque(listed).reshape(len(listed), -1)
+    return palette
+
+
+def opaque(values: np.ndarray) -> np.ndarray:
+    """On black. A mask that is painted in black on a clear sheet is its transparency."""
+    if values.ndim < 3 or values.shape[2] < 4:
+        return values
+    colours, alpha = values[..., :3], values[..., 3:]
+    if alpha.min() == 255:
+        return colours
+    visible = (colours.astype(np.uint16) * alpha // 255).astype(np.uint8)
+    return visible if visible.any() else alpha[..., 0]
 
 
 def _read_array(path: str) -> np.ndarray:

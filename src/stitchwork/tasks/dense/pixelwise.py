@@ -88,6 +88,7 @@ class PixelTask(DenseTask, ABC):
         paths = files.locate(self.files or self.source_columns()[0])
         if self.files:
             paths = paths.where(np.fromiter(map(os.path.isfile, paths), bool, len(paths)), "")
+            _refuse_namesakes(paths, files.photos)
         return label_cells(paths, files.photos)
 
     def strata(self, cells: pd.DataFrame) -> np.ndarray:
@@ -184,6 +185,19 @@ class PixelTask(DenseTask, ABC):
             return f"{stem.name}/{relative}{packed[0]}"
 
         yield save
+
+
+def _refuse_namesakes(paths: pd.Series, photos: pd.Series) -> None:
+    """A file that is named after its photo belongs to one. Others, such as a fixed camera's, may be shared."""
+    owners: dict[str, str] = {}
+    for path, photo in zip(paths, photos, strict=True):
+        if path and photo and (owner := owners.setdefault(path, photo)) != photo:
+            stem = Path(photo).stem
+            require(
+                stem != Path(owner).stem or stem not in Path(path).stem,
+                f"files: {owner} and {photo} both lead to {path}. "
+                "Put their folders in the pattern, or name each row's file in a column.",
+            )
 
 
 def mean_where(known: Tensor, values: Tensor) -> Tensor:

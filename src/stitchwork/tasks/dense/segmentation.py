@@ -19,7 +19,7 @@ from stitchwork.tasks.dense import mask_values as masks
 from stitchwork.tasks.dense.base import Label
 from stitchwork.tasks.dense.colours import class_colours
 from stitchwork.tasks.dense.decoder import resized
-from stitchwork.tasks.dense.pixel_files import Pixels, as_png
+from stitchwork.tasks.dense.pixel_files import Pixels, as_npy, as_png, opaque
 from stitchwork.tasks.dense.pixelwise import PixelTask
 from stitchwork.tasks.exhibits import Exhibit, Matrix, Table
 
@@ -47,7 +47,7 @@ class Segmentation(PixelTask):
         Args:
             classes: The class names, in the order of their values. Default: the values themselves.
             values: Each class's number or colour, such as "#ff0000", in the masks. Default: those of the training rows.
-            ignore: The mask value or values to leave out. Default: 255, where it stands beside class indices.
+            ignore: The mask value or values to leave out. Default: 255, 65535 and negatives beside class indices.
             soft: Give each pixel the nearest of `values`, for soft or compressed edges. Default: from the masks.
             palette: What counts in a palette PNG. Default: the index, if it has the same colour in all files.
             dice: The weight of the Dice loss beside cross-entropy. It gives small classes the say of large ones.
@@ -75,14 +75,17 @@ class Segmentation(PixelTask):
             "index" if not as_colours and masks.palette_holds_indices(contents) else "colour"
         )
         by_index = self.palette == "index"
-        found = masks.totals(contents, by_index).drop(self._ignored(), errors="ignore")
+        found = masks.totals(contents, by_index)
+        marks = [value for value in masks.marks_of_void(found.index.tolist()) if value not in self._values()]
+        found = found.drop(marks if self.ignore is None else self._ignored(), errors="ignore")
         require(len(found), "Every pixel of the training masks is ignored.")
         lossy = any(own["lossy"] for own in contents)
         self.soft = masks.are_soft(found, lossy) if self.soft is None else self.soft
         values = self._values() or (masks.soft_classes(found, lossy) if self.soft else found.index.tolist())
-        if self.ignore is None and masks.WHITE not in self._values() and not self.soft:
-            void = masks.white_is_void(contents, found.index.tolist(), by_index)
-            self.ignore = [masks.WHITE] if void else []
+        if self.ignore is None:
+            unlisted = masks.WHITE not in self._values() and not self.soft
+            void = unlisted and masks.white_is_void(contents, found.index.tolist(), by_index)
+            self.ignore = [*marks, masks.WHITE] if void else [*marks]
         values = [value for value in values if value not in self._ignored()]
         indices = list(islice((index for index in count() if index not in self._ignored()), len(self.classes)))
         if not self.values and set(values) <= set(indices):  # some of the named classes may be in no training mask
@@ -120,7 +123,7 @@ class Segmentation(PixelTask):
         return np.zeros(size, np.int16)
 
     def target(self, pixels: Pixels, view: View, size: Size) -> np.ndarray:
-        sampled, inside = view.sample(masks.opaque(pixels.values), size)
+        sampled, inside = view.sample(opaque(pixels.values), size)
         places, values = pd.factorize(masks.as_values(sampled).ravel())
         if pixels.palette is not None and self.palette == "colour":
             values = masks.pack(pixels.palette[values])
@@ -201,9 +204,8 @@ class Segmentation(PixelTask):
         for row in outputs:
             right, predicted, support = self._counts(row[1:].numpy())
             worst = np.where(support > 0, right / (predicted + support - right).clip(1), 2).argmin()
-            truth, found = (
-                f"{own[worst] / max(support.sum(), 1):.1%} {self.classes[worst]}" for own in (support, predicted)
-            )
+            truth = f"{support[worst]:,.0f} pixels of class {self.classes[worst]}"
+            found = f"{right[worst]:,.0f} of them, and {predicted[worst] - right[worst]:,.0f} false"
             captions.append((truth, f"{found} (mIoU {self.figures_of(row[None])['miou']:.2f})"))
         return captions
 
@@ -215,12 +217,14 @@ class Segmentation(PixelTask):
     def as_label(self, target: np.ndarray) -> np.ndarray:
         """The masks' own values. What the network did not see is ignored, or else of the first class."""
         values = np.array([(self._ignored() or self._values())[0], *self._values()])
+        if values[0] < 0 <= values[1:].min():  # which no PNG holds
+            values[0] = masks.WHITE if values.max() < masks.WHITE else masks.DEEP_WHITE
         if values.max() >= masks.COLOUR:
             return masks.unpack(values).astype(np.uint8)[target]
-        return values.astype(np.uint8 if values.min() >= 0 and values.max() <= masks.WHITE else np.uint16)[target]
+        return values.astype(np.int32 if values.min() < 0 else np.min_scalar_type(values.max()))[target]
 
     def pack(self, prediction: np.ndarray) -> tuple[str, bytes]:
-        return as_png(prediction)
+        return as_png(prediction) if prediction.itemsize <= 2 else as_npy(prediction)
 
     def exported(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=1)

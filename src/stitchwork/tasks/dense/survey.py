@@ -12,7 +12,7 @@ from typing import Any
 from stitchwork.errors import StitchworkError
 from stitchwork.files import cache_folder, file_stamp, write_text
 
-VERSION = 1
+VERSION = 2
 THREADS = 8
 
 _known: dict[tuple[str, str], list[Any]] = {}  # by kind and path: the file's stamp and its description
