@@ -1,4 +1,4 @@
-"""What `init` makes of the files that lie around a data set."""
+"""What `init` and `check` make of the files that lie around a data set."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from tests.dense.labels import SIZE, noise, save, write_coco
+from PIL import Image
+from tests.dense.labels import SIZE, noise, save, task, write_coco
+from tests.helpers import tiny_config
 
 import stitchwork
 
@@ -52,3 +54,13 @@ def test_predictions_and_overlapping_files_are_not_taken_for_labels():
 def test_a_column_of_masks_is_not_taken_for_the_photos(labels, inputs):
     data = drafted(**{labels: [save(f"gt/{row}.png", MASK) for row in range(6)], inputs: photos()})
     assert data["image"] == inputs and data["tasks"] == {labels: "Segmentation"}
+
+
+def test_the_sample_sheet_shows_the_few_photos_that_have_boxes():
+    names = [save(f"{row}.png", noise(row) // 4) for row in range(40)]
+    file = write_coco({name: [[4, 4, 16, 16]] * (name == "7.png") for name in names})
+    pd.DataFrame({"image": names, "split": ["train"] * 39 + ["val"]}).to_csv("table.csv", index=False)
+    config = tiny_config("table.csv", "runs")
+    config["data"]["tasks"] = {"boxes": task("Detection", annotations=file)}
+    red, _, blue = np.asarray(Image.open(stitchwork.check(config).folder / "samples.png"), int).T
+    assert (blue - red > 150).any()

@@ -16,6 +16,7 @@ from stitchwork.files import atomic_write
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.inspection.counts import has_label
 from stitchwork.tasks import Task
+from stitchwork.tasks.labels import class_labels
 
 PHOTOS, VIEWS = 8, 5
 LARGEST_TILE, GAP, HEADING = (224, 160), 6, 30
@@ -31,7 +32,7 @@ def save_sample_sheet(
     random, lines = np.random.default_rng(seed), []
     drawn: list[Task | None] = [task for task in tasks if task.reads_maps and has_label(task, rows).any()]
     for task in drawn or [None]:
-        choices = np.flatnonzero(has_label(task, rows)) if task else np.arange(len(rows))
+        choices = _worth_showing(task, rows) if task else np.arange(len(rows))
         chosen = random.permutation(choices)[: max(PHOTOS // max(len(drawn), 1), 2)]
         lines += _lines(rows.take(np.isin(np.arange(len(rows)), chosen)), task, preprocessing, augment, seed)
     width, height = (side + GAP for side in lines[0][0].size)
@@ -43,6 +44,12 @@ def save_sample_sheet(
             sheet.paste(tile, (GAP + column * width, HEADING + row * height))
     with atomic_write(file) as opened:
         sheet.save(opened, "PNG", compress_level=1)
+
+
+def _worth_showing(task: Task, rows: Rows) -> np.ndarray:
+    """Labelled rows, and among them those with a class: a photo with no boxes shows nothing."""
+    with_classes = np.unique(class_labels(task, cells_of(task, rows)).index)
+    return with_classes if len(with_classes) else np.flatnonzero(has_label(task, rows))
 
 
 def _lines(
