@@ -68,6 +68,15 @@ def test_equal_rows_are_split_and_scored_as_separate_examples(rows):
     folder = stitchwork.fit(settings(features=["x_a"]))
     stitchwork.test(folder / "best.ckpt")
     assert read_metrics(folder)["test/total/count"] == (read_cells(folder / "split.csv")["split"] == "test").sum() > 50
+    read_cells("rows.csv")[:100].to_csv("new.csv", index=False)
+    assert stitchwork.test(folder / "best.ckpt", {"table": "new.csv"})["test/total/count"] == 100
+
+
+def test_an_earlier_run_is_not_reused_with_other_columns(cli, rows):
+    best = str(stitchwork.fit(settings()) / "best.ckpt")
+    cli("fit", settings(features=["x_a"], split_from=best)).refused("data.features")
+    rows.iloc[:, ::-1].to_csv("rows.csv", index=False)
+    cli("fit", settings(), {"model": {"init_args": {"init_from": best}}}).refused("x_a, x_b")
 
 
 @pytest.mark.parametrize(

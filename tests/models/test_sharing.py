@@ -97,3 +97,13 @@ def test_dense_layers_have_the_asked_widths():
     linear = [m for part in (model.shared, model.heads[0]) for m in part if isinstance(m, torch.nn.Linear)]
     assert [layer.out_features for layer in linear] == [64, 32, 8, 3]
     assert model(photos())["task0"].shape == (4, 3)
+
+
+@torch.no_grad()
+def test_what_a_backbone_keeps_for_eval_mode_is_forgotten_when_it_trains():
+    model = built(SharedTrunk, backbone="tiny_vit_5m_224", size=(64, 64)).eval()
+    before = model(photos(size=(64, 64)))["task0"]
+    for name, parameter in model.train().named_parameters():
+        if name.endswith("attention_biases"):
+            parameter.normal_(std=5)
+    assert not torch.equal(model.eval()(photos(size=(64, 64)))["task0"], before)

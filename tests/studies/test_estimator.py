@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.sparse import csr_matrix
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
@@ -78,3 +79,9 @@ def test_the_documented_example_runs():
     example = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/estimator.md").read_text(), flags=re.S)[1]
     exec(example, found := {})
     assert found["search"].best_score_ > 0.8
+
+
+def test_fitting_leaves_the_callers_random_numbers_alone():
+    np.random.seed(5)
+    MultiTaskEstimator(epochs=1).fit(csr_matrix(X), DIGITS).predict(X)
+    assert np.random.rand() == np.random.RandomState(5).rand()

@@ -1,12 +1,15 @@
 """Caches change how long a run takes, and nothing else."""
 
+import json
 import resource
 import shutil
+import signal
 
 import pytest
 import torch
 from PIL import Image, ImageOps
 from tests.helpers import model_settings, read_cells, read_metrics, read_weights, start_program, wait_for
+from tests.training.probes import using
 
 import stitchwork
 from stitchwork.images.preprocessing import Preprocessing
@@ -34,7 +37,7 @@ def work(monkeypatch):
         return load(self, path)
 
     def counted_run(self, images):
-        counts["frozen"] += len(images) * bool(images.any())
+        counts["frozen"] += len(images) * (self.__dict__.get("identity") is not None)  # but not the probe
         return run(self, images)
 
     monkeypatch.setattr(Preprocessing, "load", counted_load)
@@ -147,3 +150,28 @@ def test_runs_side_by_side_on_a_disk_that_fills_share_a_cache_safely(frozen, tmp
 @pytest.mark.parametrize(("key", "value"), [("views", 0), ("views", "many"), ("cache_gigabytes", -1)])
 def test_bad_settings_are_named(cli, config, key, value):
     cli("fit", config, {"data": {key: value}}).refused(f"data.{key}")
+
+
+def test_an_edit_to_the_backbones_code_misses_the_cache(frozen, work, monkeypatch):
+    frozen["data"]["views"], frozen["trainer"]["max_epochs"] = 1, 1
+    stitchwork.fit(frozen)
+    monkeypatch.setattr(torch.nn.ReLU, "forward", lambda self, values: values.sigmoid())
+    stitchwork.fit(frozen)
+    assert work()["frozen"] == 2 * (TRAIN + VAL)
+
+
+def test_a_run_on_stored_views_continues_exactly_even_without_its_cache(cli, frozen, monkeypatch):
+    configs = [frozen, using("Saboteur"), {"data": {"oversample": ["ink"]}}]
+    monkeypatch.setenv("SABOTAGE", json.dumps({"step": 9, "signal": signal.SIGTERM}))
+    cli("fit", *configs).refused("after step 9")
+    shutil.rmtree(frozen["data"]["cache_folder"])
+    continued = weights(stitchwork.fit(*configs))
+    torch.testing.assert_close(continued, weights(stitchwork.fit(*configs)), rtol=0, atol=0)
+
+
+def test_the_default_stores_views_unless_the_users_code_is_handed_batches(frozen, work):
+    frozen["data"]["views"], frozen["trainer"]["max_epochs"] = None, 8
+    stitchwork.fit(frozen)
+    assert work()["frozen"] == 7 * TRAIN + VAL
+    stitchwork.fit(frozen, using("Saboteur"), {"seed_everything": 1, "trainer": {"max_epochs": 1}})
+    assert work()["frozen"] == 0

@@ -32,9 +32,10 @@ RECIPES = {
     "stitch": model_settings("CrossStitch", unfreeze={0: "layer4", 1: 1.0}, **EXACT),
     # 25 rows in steps of 2: with three ranks, one always has none.
     "sparse": {**model_settings(**EXACT), "data": {"batch_size": 2, "size": 64}},
+    "stored": {**model_settings("CrossStitch", unfreeze=0.4, **EXACT), "data": {"views": 1}},
     "auto": {**model_settings(backbone="test_convnext", **EXACT | {"lr": "auto"}), "early_stopping": 5},
 }
-WORLDS = {2: ("trunk", "stitch", "auto"), 3: ("trunk", "stitch", "sparse")}
+WORLDS = {2: ("trunk", "stitch", "auto"), 3: ("trunk", "stitch", "sparse", "stored")}
 
 
 @pytest.fixture(scope="module")

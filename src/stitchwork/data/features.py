@@ -67,6 +67,17 @@ def feature_columns(table: pd.DataFrame, patterns: Sequence[str], reserved: Sequ
     return list(dict.fromkeys(columns))
 
 
+def row_hashes(numbers: pd.DataFrame, table_name: str) -> pd.Series:
+    """What identifies each row of a whole table, as its bytes do a photo.
+
+    With few columns, different things often have the same numbers. Such rows go by their table and their turn in it.
+    """
+    values = pd.util.hash_pandas_object(numbers.sort_index(axis=1, key=lambda names: names.str.lower()), index=False)
+    turns = table_name + values.groupby(values.to_numpy()).cumcount().astype("str")
+    told_apart = pd.DataFrame({"values": values, "turn": turns.where(values.duplicated(keep=False), "")})
+    return pd.util.hash_pandas_object(told_apart, index=False).astype(np.int64)
+
+
 def same_columns(numbers: pd.DataFrame, columns: Sequence[str], source: object) -> pd.DataFrame:
     """In the order and spelling of `columns`."""
     return select_columns(numbers, columns, str(source)).set_axis(columns, axis=1)

@@ -126,7 +126,7 @@ class ImageData(L.LightningDataModule):
             batch_size: Rows per optimiser step, over all devices and accumulation together.
             workers: Loading processes per device. Default: chosen from the hardware.
             views: How many augmented views of a photo training goes round, keeping the frozen stages' output for each.
-                `fresh` augments anew at every draw. Default: half the epochs and at least 5, if most layers are frozen.
+                `fresh` augments anew at every draw. Default: 7 for every 10 epochs, if most layers are frozen.
             cache_folder: Where resized photos and that output are kept. Default: the user's cache folder.
             cache_gigabytes: The most that is kept there, by all runs together. Default: 20.
             features: Numeric columns to learn from in place of photos, by name or by a pattern such as pixel_*.
@@ -307,7 +307,7 @@ class ImageData(L.LightningDataModule):
 
 
 def survey_rows(rows: Rows, near_copies: bool = False) -> Survey:
-    return examine_photos(rows.paths, near_copies) if rows.numbers is None else survey_numbers(rows.numbers)
+    return examine_photos(rows.paths, near_copies) if rows.hashes is None else survey_numbers(rows.hashes)
 
 
 def cells_of(task: Task, rows: Rows) -> pd.DataFrame:

@@ -24,9 +24,6 @@ class NumberRows(Photos):
         return torch.from_numpy(self.numbers[rows]), []
 
 
-def survey_numbers(numbers: pd.DataFrame) -> Survey:
-    """Equal rows are not copies: with few columns, different things often have the same numbers."""
-    hashes = pd.util.hash_pandas_object(numbers, index=False).reset_index(drop=True)
-    told_apart = pd.DataFrame({"hash": hashes, "earlier": hashes.groupby(hashes).cumcount()})
-    contents = pd.util.hash_pandas_object(told_apart, index=False).to_numpy().view(np.int64)
-    return Survey(contents, contents, np.full((len(numbers), 2), np.nan), pd.Series("", numbers.index, dtype="str"))
+def survey_numbers(hashes: pd.Series) -> Survey:
+    contents = hashes.to_numpy()
+    return Survey(contents, contents, np.full((len(hashes), 2), np.nan), pd.Series("", hashes.index, dtype="str"))

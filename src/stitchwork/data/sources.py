@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from stitchwork.data.features import feature_columns, read_numbers, same_columns
+from stitchwork.data.features import feature_columns, read_numbers, row_hashes, same_columns
 from stitchwork.data.photo_paths import ANY_SUFFIX, image_names, locate
 from stitchwork.data.splits import SPLIT_NAMES, UNASSIGNED, split_index
 from stitchwork.data.table import find_column, read_table, require_path, select_columns
@@ -28,6 +28,7 @@ class Rows:
     splits: np.ndarray  # positions in SPLIT_NAMES, or UNASSIGNED
     folders: pd.Series | None = None  # where the file names in each row's cells start from
     numbers: pd.DataFrame | None = None  # `data.features`; `images` and `paths` then only name the rows
+    hashes: pd.Series | None = None  # of `numbers`
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -55,6 +56,7 @@ class Rows:
             np.concatenate([part.splits for part in parts]),
             pd.concat([part.folders for part in parts]),
             None if parts[0].numbers is None else pd.concat([part.numbers for part in parts]),
+            None if parts[0].hashes is None else pd.concat([part.hashes for part in parts]),
         )
 
 
@@ -75,7 +77,8 @@ def rows_of_numbers(path: Path, features: Sequence[str], reserved: Sequence[str]
     numbers = read_numbers(table, feature_columns(table, features, reserved))
     names = table.index.to_series()
     folders = pd.Series(str(path.parent), table.index, dtype="category")
-    return Rows(table.drop(columns=numbers.columns), names, names, np.full(len(table), UNASSIGNED), folders, numbers)
+    cells, splits = table.drop(columns=numbers.columns), np.full(len(table), UNASSIGNED)
+    return Rows(cells, names, names, splits, folders, numbers, row_hashes(numbers, path.name))
 
 
 def read_splits(cells: pd.DataFrame, split: str) -> np.ndarray:

@@ -38,14 +38,16 @@ class FrozenStages:
         weights = hashlib.sha256()
         for name, tensor in self.tower.state_dict().items():
             weights.update(name.encode() + tensor.flatten().cpu().view(torch.uint8).numpy().tobytes())
-        self.identity = [model.backbone_name, model.backbone_args, stop, weights.hexdigest(), autocast]
         fuse(self.tower, autocast)
-        blank = torch.zeros(1, 3, *model.spec.preprocessing.size, dtype=torch.uint8, device=model.device)
+        shape, seeded = (1, 3, *model.spec.preprocessing.size), torch.Generator().manual_seed(0)
+        probed = self(torch.randint(256, shape, dtype=torch.uint8, generator=seeded).to(model.device))
         self.fields = [
             _Field(axis := feature.channel_axis, values.movedim(axis, -1).shape[1:], values.dtype, values.nbytes)
-            for feature, values in zip(self.tower.stages[-1].features, self(blank).state, strict=True)
+            for feature, values in zip(self.tower.stages[-1].features, probed.state, strict=True)
         ]
         self.record_size = sum(field.size for field in self.fields)
+        weights.update(self.pack(probed).cpu().numpy().tobytes())  # which an edit to the backbone's code changes
+        self.identity = [model.backbone_name, model.backbone_args, stop, weights.hexdigest(), autocast]
 
     def __call__(self, images: Tensor) -> Midway:
         state = infer_in_slices(lambda part: self.tower((self.normalise(part),)), images, self.autocast)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stitchwork.data.spec import Spec
-from stitchwork.errors import require
+from stitchwork.errors import abridge, require
 from stitchwork.models.backbone import Backbone, create_model, is_untrained
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
@@ -101,6 +101,12 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         """Make the layers with their starting weights or, given a checkpoint's `layout`, ready to load its weights."""
         self.spec, self.layout = spec, dict(layout or {})
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
+        for source in sources.values() if spec.features else []:
+            theirs = source.checkpoint[KEY]["spec"]["features"]["columns"]
+            require(
+                spec.features and theirs == spec.features.columns,
+                f"init_from: that run took the columns {abridge(theirs, ', ')}. The table needs these, in that order.",
+            )
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.input_size
         whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)

@@ -49,6 +49,7 @@ class Tower(nn.Module):
         self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
+        super().train(mode)  # in which some of timm's layers forget what they kept for eval mode
         for path, module in self.named_modules():
             module.training = mode and path not in self.frozen
         return self

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
@@ -75,7 +76,8 @@ class MultiTaskEstimator(BaseEstimator):
             pd.concat([table, pd.DataFrame(added)], axis=1).to_parquet(folder / "X.parquet", index=False)
             data |= {"table": str(folder / "X.parquet"), "test_share": 0.0}
             data["tasks"] = {_task_name(column): target.description for column, target in targets.items()}
-            self.checkpoint_ = (fit(self._config(data, folder), self.config or {}) / BEST).read_bytes()
+            with isolate_rng():  # or the caller's next random split would always be the same
+                self.checkpoint_ = (fit(self._config(data, folder), self.config or {}) / BEST).read_bytes()
         self.targets_, self.one_column_, self.gives_frames_ = targets, np.ndim(y) == 1, isinstance(y, pd.DataFrame)
         self.columns_ = list(inputs.columns) if isinstance(inputs, pd.DataFrame) else None
         classes = [target.classes for target in targets.values()]
@@ -154,7 +156,7 @@ class MultiTaskEstimator(BaseEstimator):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, isolate_rng():
             self.save(Path(folder) / BEST)
             return Predictor(Path(folder) / BEST, "cuda" if torch.cuda.is_available() else "cpu")
 

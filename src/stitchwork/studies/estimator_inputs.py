@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from stitchwork.errors import abridge, require, suggest
 from stitchwork.registry import import_plugins, subclasses
@@ -17,6 +18,7 @@ from stitchwork.training.config import Config
 
 def read_inputs(X: Any) -> list[Any] | pd.DataFrame:
     """Photos, as paths or arrays, in a list. Rows of numbers in a table."""
+    X = X.toarray() if issparse(X) else X
     require(hasattr(X, "__len__") and not isinstance(X, str | bytes) and len(X), "X must hold a row for each example.")
     if isinstance(X, pd.DataFrame):
         paths = X.shape[1] == 1 and isinstance(X.iat[0, 0], str | os.PathLike)

@@ -57,6 +57,13 @@ def earlier_split(config: Config) -> SplitRecord | None:
     records = {path: read_start(path).checkpoint[KEY]["split"] for path in paths}
     if not records:
         return None
+    for path in paths:  # rows of numbers are known by those numbers, and a first layer by their order
+        theirs = read_start(path).checkpoint[KEY]["config"]["data"].get("features")
+        require(
+            theirs == config["data"]["features"],
+            f"{path} has `data.features: {theirs}`, so its split and weights cannot be reused with others. "
+            "Use the same, or remove `init_from` and `split_from`; a `split` column keeps a split.",
+        )
     merged = {key: torch.cat([record[key] for record in records.values()]) for key in ("photos", "splits")}
     for path, record in records.items():
         photos = record["photos"].numpy()

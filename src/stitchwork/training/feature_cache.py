@@ -20,8 +20,11 @@ from stitchwork.models.frozen_stages import FrozenStages, separable_stages
 from stitchwork.models.network import Midway
 from stitchwork.training.config import Config
 
-USES_PER_VIEW = 2  # docs/performance.md has the measurement
-FEWEST_VIEWS = 5
+VIEWS_IN_TEN_EPOCHS = 7  # docs/performance.md has the measurement
+BATCH_HOOKS = (
+    *(f"on_{stage}_batch_{moment}" for stage in ("train", "validation") for moment in ("start", "end")),
+    *("training_step", "validation_step", "task_losses", "predict_step"),
+)
 LEAST_FROZEN_SHARE = 0.5  # of the backbone's layers; with fewer, repeating views saves too little
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 LIBRARIES = [library.__version__ for library in (torch, torchvision, timm, PIL)]
@@ -50,6 +53,12 @@ class _Shortcut:
             return self.stages(images)
 
 
+def _may_read_batches(part: object) -> bool:
+    """Whether it is the user's own code, and is handed batches."""
+    modules = [hook.__module__ for name in BATCH_HOOKS if (hook := getattr(type(part), name, None))]
+    return any(module.partition(".")[0] not in ("lightning", "stitchwork") for module in modules)
+
+
 class FeatureCache(L.Callback):
     """While it trains, a model gets its frozen stages' output in place of the photos."""
 
@@ -61,7 +70,8 @@ class FeatureCache(L.Callback):
 
     def on_fit_start(self, trainer: L.Trainer, model: Any) -> None:
         # Not earlier: a continued run's weights are now loaded, and on their device.
-        if not (stop := separable_stages(model)):
+        expects_photos = any(map(_may_read_batches, [model, *trainer.callbacks]))  # type: ignore[attr-defined]
+        if not (stop := separable_stages(model)) or (expects_photos and not isinstance(self.data.views, int)):
             return
         exact = FrozenStages(model, stop, None)
         autocast = AUTOCAST.get(trainer.precision)
@@ -77,7 +87,7 @@ class FeatureCache(L.Callback):
             return None if self.data.views == "fresh" else self.data.views
         if model.plan.earliest_layer < LEAST_FROZEN_SHARE * len(model.plan.layers):
             return None
-        return max(math.ceil(self.epochs / USES_PER_VIEW), FEWEST_VIEWS)
+        return math.ceil(VIEWS_IN_TEN_EPOCHS * max(self.epochs, 10) / 10)
 
     def _attach(self, split: str, stages: FrozenStages, each: int | None, device: torch.device) -> None:
         data, stored = self.data, None
