@@ -198,3 +198,10 @@ def test_the_shipped_spaces_and_the_sweep_fit_their_configs(cli):
     words = [word.replace("configs/", f"{SPACES.parent}/") for word in sweep["command"][4:-1]]
     arguments = [f"--{key}={own['max']}" for key, own in sweep["parameters"].items()]  # as the agent passes them
     assert "dropout: 0.5" in cli(*words, *arguments, "--print_config").succeeded().out
+
+
+def test_the_guides_space_is_valid():
+    Path("space.yaml").write_text((REPOSITORY / "docs/tune.md").read_text().split("```yaml\n")[1].split("```")[0])
+    space = read_space("space.yaml", stitchwork.load_config(SPACES.parent / "bracol.yaml"), {"trials": 50})
+    assert (space.trials, len(space.parameters)) == (50, 5)
+    assert not space.parameters["model.init_args.dropout"].is_whole

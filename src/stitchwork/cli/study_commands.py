@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch.cli import LightningArgumentParser
 
 from stitchwork.cli.command import Command
+from stitchwork.cli.model_commands import SWITCH
 from stitchwork.studies.compare import compare
 from stitchwork.studies.tune import tune
 from stitchwork.training.config import Config, add_run_arguments
@@ -20,10 +21,9 @@ def study_command(function: Callable[..., Path]) -> Command:
 
     def add_arguments(parser: LightningArgumentParser) -> None:
         parser.add_function_arguments(function, as_group=False)
-        for option in options:
-            if option.annotation in (bool, bool | None):
-                parser._option_string_actions[f"--{option.name}"].nargs = "?"
-                parser._option_string_actions[f"--{option.name}"].const = True
+        for switch in (option for option in options if option.annotation in (bool, bool | None)):
+            action = parser._option_string_actions[f"--{switch.name}"]
+            action.nargs, action.const = SWITCH["nargs"], SWITCH["const"]
         add_run_arguments(parser)
 
     @wraps(function)

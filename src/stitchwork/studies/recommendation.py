@@ -49,7 +49,7 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
         )
     if (gain := arms[chosen]["gain"]) and gain["interval"] and gain["interval"][0] < -NOTABLE_LOSS:
         lines.append(
-            f"It could still be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
+            f"For all that is known, {chosen} could be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
             "More `--seeds`, which keep the finished trials, or more validation photos would narrow that."
         )
     if chosen == ALONE:

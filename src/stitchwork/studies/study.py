@@ -34,6 +34,7 @@ from stitchwork.training.trainer import make_trainer, placement, processes
 
 BEST_CONFIG, FAILURE, RUNNING = "best.yaml", "failure.json", ".running"
 MOST_JOBS = 256
+NOTABLE_SECONDS = 5
 
 
 @dataclass
@@ -83,9 +84,8 @@ class Study:
         with processes(placement(section) | {"devices": 1, "strategy": "auto"}):
             pass  # which refuses a launcher that has started several ranks
         self.began, self.pool = time.time(), Pool.of(data)
-        self.deadline = self.began + (
-            math.inf if (limit := Timer(section["max_time"]).time_remaining()) is None else limit
-        )
+        limit = Timer(section["max_time"]).time_remaining()
+        self.deadline = math.inf if limit is None else self.began + limit
         self.identity = config_identity(config, data) | settings | {"groups": digest(self.pool.groups.tolist())}
         self.folder = Path(section["default_root_dir"] or ".") / f"{kind}-{digest(self.identity)}"
 
@@ -110,14 +110,14 @@ class Study:
         link_as_latest(self.folder, secrets.token_hex(6))
         left = [trial for trial in trials if not trial.is_done]
         self.jobs = max(min(self.jobs, len(left)), 1)
-        time_line = (
-            f"{len(left)} of {len(trials)} trials to run, {self.jobs} at a time on {self.device.type}: "
-            f"roughly {duration(sum(trial.seconds for trial in left) / self.jobs)}"
-            + f", and up to {duration(caching)} to fill the cache"
-            * (caching >= 5)
-        )
+        total = duration(sum(trial.seconds for trial in left) / self.jobs)
+        work = [
+            f"{len(left)} of {len(trials)} trials to run, {self.jobs} at a time on {self.device.type}: roughly {total}",
+            *[f"filling the cache adds up to {duration(caching)}"] * (caching >= NOTABLE_SECONDS),
+            f"each trial writes its log below {self.folder / 'trials'}",
+        ]
         heading = f"{'Continuing' if continued else 'Starting'} {self.folder}"
-        say("\n  ".join([heading, *plan, time_line if left else f"all {len(trials)} trials are done"]))
+        say("\n  ".join([heading, *plan, *(work if left else [f"all {len(trials)} trials are done"])]))
 
     def run(self, trials: Sequence[Trial]) -> bool:
         """Returns whether every trial has ended. If not, it says why."""
@@ -182,9 +182,8 @@ class Study:
         except (Interrupted, TimeIsUp):
             raise
         except Exception as error:  # whatever one trial does wrong, the others are worth having
-            message = (
-                str(error) if isinstance(error, StitchworkError) else f"{type(error).__name__}: {first_line(error)}"
-            )
+            ours = isinstance(error, StitchworkError)
+            message = str(error) if ours else f"{type(error).__name__}: {first_line(error)}"
             write_json(trial.folder / FAILURE, {"error": message, "time": time.time()})
             return f"failed. {message}"
         finally:
