@@ -31,7 +31,9 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
     detectable = any(arm["behind"] or _verdicts(arm) - {UNCLEAR} for arm in arms.values())
 
     if seeds - arms[ALONE]["failed"] < 2:
-        lines = ["One seed cannot tell a difference from luck, so there is no detectable difference. Use `--seeds 3`."]
+        lines = [
+            "One seed cannot tell a difference from luck, so there is no detectable difference. Use three or more."
+        ]
     elif detectable:
         by_task = {task: {name: arms[name]["tasks"][task]["gain"] for name in arms} for task in arms[ALONE]["tasks"]}
         lines = [_finding("the mean of the tasks", {name: arm["gain"] for name, arm in arms.items()}, arms)]
@@ -49,8 +51,8 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
         )
     if (gain := arms[chosen]["gain"]) and gain["interval"] and gain["interval"][0] < -NOTABLE_LOSS:
         lines.append(
-            f"For all that is known, {chosen} could be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
-            "More `--seeds`, which keep the finished trials, or more validation photos would narrow that."
+            f"The interval allows {chosen} to be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
+            "More seeds or more validation photos would narrow it."
         )
     if chosen == ALONE:
         lines.append("best.yaml trains the tasks side by side, with nothing in common but the frozen stages.")
