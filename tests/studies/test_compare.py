@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from benchmarks import compare_cases
+from tests.dense.labels import task
 from tests.helpers import TASKS, model_settings, read_cells, read_metrics, tiny_config
 from tests.studies.watching import read_notes, watched
 
 import stitchwork
+from stitchwork.demo_rooms import write_rooms
 
 NAMES = ["ink", "a.b <i>$", "tilt"]
 OPTIONS = {"seeds": 2, "depths": [0.5], "pairs": True, "arms": {"unlucky": watched("Notes", "FailSeedOne")}}
@@ -67,7 +69,7 @@ def test_gains_follow_their_formulas(findings):
         (arm["depth"], -arm["flops"]) for arm in arms.values() if arm["kind"] in ("alone", "branch", "shared")
     )
     assert len(by_depth) == 3 and by_depth[0][1] < by_depth[1][1] < by_depth[2][1]
-    assert {task: set(row) for task, row in findings["affinity"].items()} == {n: set(NAMES) - {n} for n in NAMES}
+    assert {name: set(row) for name, row in findings["affinity"].items()} == {n: set(NAMES) - {n} for n in NAMES}
     assert [own["task"] for own in findings["rare_classes"]] == NAMES[:2]
     assert np.array(findings["stitches"]["cross-stitch"]["dense"]).sum(axis=1) == pytest.approx(1, abs=0.1)
 
@@ -120,3 +122,17 @@ def test_it_finds_the_harm_of_a_conflicting_task_but_no_difference_between_twins
     assert found["recommendation"]["arm"] == "alone"
     assert found["arms"]["shared"]["behind"] == found["arms"]["twin"]["behind"] == ["alone"]
     assert found["arms"]["shared"]["score"] != found["arms"]["twin"]["score"]
+
+
+def test_dense_tasks_are_compared_like_any_other(tmp_path):
+    config = tiny_config(write_rooms(tmp_path / "rooms", 24, (32, 32)), "runs")
+    config["data"] |= {"val_share": 0.3, "augment": None}
+    config["data"]["tasks"] = {"mask": task("Segmentation", width=16), "normals": task("Normals", width=16)}
+    study = stitchwork.compare(config, {"trainer": {"max_epochs": 1}}, seeds=2, **compare_cases.ONLY_SHARED)
+    found = json.loads((study / "compare.json").read_text())
+    assert [(own["metric"], own["higher_is_better"]) for own in found["tasks"].values()] == [
+        ("miou", True),
+        ("mean_angle", False),
+    ]
+    assert found["arms"]["shared"]["tasks"]["normals"]["gain"]["interval"]
+    assert {own["metric"] for own in found["rare_classes"]} == {"iou"}

@@ -1,5 +1,6 @@
 """Which arm to train, and why, in plain words."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from stitchwork.studies.arms import ALONE, SHARED
@@ -31,38 +32,42 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
     detectable = any(arm["behind"] or _verdicts(arm) - {UNCLEAR} for arm in arms.values())
 
     if seeds - arms[ALONE]["failed"] < 2:
-        lines = [
-            "One seed cannot tell a difference from luck, so there is no detectable difference. Use three or more."
-        ]
+        lines = ["One seed cannot tell a difference from luck, so there is no detectable difference. Use more."]
     elif detectable:
-        by_task = {task: {name: arms[name]["tasks"][task]["gain"] for name in arms} for task in arms[ALONE]["tasks"]}
-        lines = [_finding("the mean of the tasks", {name: arm["gain"] for name, arm in arms.items()}, arms)]
-        lines += [_finding(task, gains, arms) for task, gains in by_task.items()]
+        lines = _findings(arms)
     else:
-        lines = ["There is no detectable difference between the arms, over all tasks or for any one."]
+        lines = ["There is no detectable difference between the arms, and no task detectably gains or loses."]
         if gain := arms[SHARED]["gain"]:
             lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
     reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
-    lines.append(f"Recommended: {chosen}, {reason if len(level) > 1 else 'as every other arm is detectably worse'}.")
-    if chosen != leader:
-        lead = 100 * (arms[leader]["score"] - arms[chosen]["score"])
-        lines += [f"The highest score is that of {leader}, but its lead of {lead:.1f} points may be luck."] * (
-            lead >= 0.05
-        )
+    lines += [f"Recommended: {chosen}, {reason}.", *_caveats(chosen, leader, arms)]
+    if failed := [name for name in arms if name not in sound]:
+        lines.append(f"Not considered, since trials failed: {'; '.join(failed)}.")
+    return {"arm": chosen, "detectable_difference": detectable, "as_good": level, "text": lines}
+
+
+def _findings(arms: Arms) -> list[str]:
+    lines = [_finding("the mean of the tasks", {name: arm["gain"] for name, arm in arms.items()}, arms)]
+    for task in arms[ALONE]["tasks"]:
+        lines.append(_finding(task, {name: arm["tasks"][task]["gain"] for name, arm in arms.items()}, arms))
+    for name, arm in arms.items():
+        if name != ALONE and (better := [other for other in arm["behind"] if other != ALONE]):
+            lines.append(f"The arm {name} is detectably worse than {' and '.join(better)}.")
+    return lines
+
+
+def _caveats(chosen: str, leader: str, arms: Arms) -> Iterator[str]:
+    if (lead := round(100 * (arms[leader]["score"] - arms[chosen]["score"]), 1)) > 0:
+        yield f"The highest score is that of {leader}, but its lead of {lead} points may be luck."
     if (gain := arms[chosen]["gain"]) and gain["interval"] and gain["interval"][0] < -NOTABLE_LOSS:
-        lines.append(
+        yield (
             f"The interval allows {chosen} to be {-100 * gain['interval'][0]:.0f} points worse than training alone. "
             "More seeds or more validation photos would narrow it."
         )
     if chosen == ALONE:
-        lines.append("best.yaml trains the tasks side by side, with nothing in common but the frozen stages.")
+        yield "best.yaml trains the tasks side by side, with nothing in common but the frozen stages."
     if arms[chosen]["kind"] == "warm":
-        lines.append(
-            "It starts from the single-task runs and so trains twice as long, which alone may explain its gain."
-        )
-    if failed := [name for name, arm in arms.items() if name not in sound]:
-        lines.append(f"Not considered, since trials failed: {'; '.join(failed)}.")
-    return {"arm": chosen, "detectable_difference": detectable, "as_good": level, "text": lines}
+        yield "It starts from the single-task runs and so trains twice as long, which may be all that helps."
 
 
 def _verdicts(arm: dict[str, Any]) -> set[str]:
@@ -72,7 +77,7 @@ def _verdicts(arm: dict[str, Any]) -> set[str]:
 def _is_outdone(arm: dict[str, Any], others: Arms) -> bool:
     """Behind another arm over all tasks, or harmful to one task with nothing to show for it."""
     verdicts = _verdicts(arm)
-    return any(name in others for name in arm["behind"]) or (WORSE in verdicts and BETTER not in verdicts)
+    return any(name in (ALONE, *others) for name in arm["behind"]) or (WORSE in verdicts and BETTER not in verdicts)
 
 
 def _cost(arm: dict[str, Any]) -> tuple[float, ...]:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -26,21 +27,8 @@ OPTIONS = {
     "baseline": bool,
 }
 RANGE_KEYS = ("min", "max", "log", "step")
-LOWER_IS_BETTER = ("loss", "mae", "rmse", "ece", "error", "rel", "angle")
-HIGHER_IS_BETTER = (
-    "score",
-    "accuracy",
-    "f1",
-    "precision",
-    "recall",
-    "auroc",
-    "kappa",
-    "r2",
-    "match",
-    "miou",
-    "iou",
-    "map",
-)
+LOWER_IS_BETTER = "loss|mae|rmse|ece|error|angle"
+HIGHER_IS_BETTER = r"score|accuracy|f1|precision|recall|auroc|kappa|r2|match|m?iou|m?ap\d*|delta\d|within"
 EXAMPLE = "a list such as [0.1, 0.3], or a range such as {min: 1e-4, max: 1e-2, log: true}"
 
 
@@ -149,11 +137,8 @@ def _space(parameters: dict[str, Parameter], options: dict[str, Any]) -> Space:
         wanted = {str: "text", int: "a whole number", bool: "true or false"}[kind]
         require(options[key] is None or type(options[key]) is kind, f"{key} must be {wanted}, not {options[key]!r}.")
     ranges = [key for key, own in parameters.items() if isinstance(own, Range)]
-    sampler, trials, folds = (
-        (options["sampler"] or ("tpe" if ranges else "grid")).lower(),
-        options["trials"],
-        options["folds"],
-    )
+    sampler = (options["sampler"] or ("tpe" if ranges else "grid")).lower()
+    trials, folds = options["trials"], options["folds"]
     require(sampler in SAMPLERS, f"there is no sampler {sampler!r}. {suggest(sampler, SAMPLERS)}")
     require(trials is None or 0 < trials <= MOST_TRIALS, f"trials must be from 1 to {MOST_TRIALS:,}, but is {trials}.")
     require(folds is None or 1 < folds <= MOST_FOLDS, f"folds must be from 2 to {MOST_FOLDS}, but is {folds}.")
@@ -165,22 +150,15 @@ def _space(parameters: dict[str, Parameter], options: dict[str, Any]) -> Space:
     prune = sampler != "grid" if options["prune"] is None else options["prune"]
     metric = options["metric"] or "val/score"
     require(metric.startswith("val/"), f"metric must be of the validation split, such as val/score, not {metric!r}.")
-    return Space(
-        parameters,
-        sampler,
-        trials,
-        folds,
-        prune,
-        metric,
-        _maximise(metric, options["direction"]),
-        bool(options["baseline"]),
-    )
+    maximise = _maximise(metric, options["direction"])
+    return Space(parameters, sampler, trials, folds, prune, metric, maximise, bool(options["baseline"]))
 
 
 def _maximise(metric: str, direction: str | None) -> bool:
     if direction is not None:
         require(direction[:3] in ("max", "min"), f"direction must be max or min, not {direction!r}.")
         return direction.startswith("max")
-    known = [word for word in metric.rpartition("/")[2].split("_") if word in LOWER_IS_BETTER + HIGHER_IS_BETTER]
+    words = metric.rpartition("/")[2].split("_")  # a class's name may follow the metric's
+    known = [word for word in words if re.fullmatch(f"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}", word)]
     require(known, f"say whether {metric} should be high or low, with `direction: max` or `direction: min`.")
-    return known[0] in HIGHER_IS_BETTER
+    return not re.fullmatch(LOWER_IS_BETTER, known[0])
