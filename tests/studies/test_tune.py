@@ -15,6 +15,7 @@ from tests.studies.watching import read_notes, watched
 from tests.training.probes import using
 
 import stitchwork
+from stitchwork.files import write_json
 from stitchwork.studies.processes import share_machine
 from stitchwork.studies.search import Search
 from stitchwork.studies.space import SETTINGS, Range, Space, read_space
@@ -98,15 +99,25 @@ def test_weak_trials_are_pruned_and_never_win(config, no_plots):
     assert [trial["state"] for trial in found["trials"][:3]] == ["complete"] * 3
 
 
+def test_the_start_of_every_fold_is_spared(tmp_path):
+    folders = [tmp_path / str(number) for number in range(3)]
+    for own in folders:
+        curve = [[step, 0.9] for step in (10, 50, 100, 110, 150)]
+        write_json(own / SETTINGS, {"rate": 1})
+        write_json(own / "result.json", {"value": 0.9, "pruned": False, "curve": curve})
+    search = Search(Space({"rate": [1]}, "random", 3, 2, True, "val/score", True, False), folders, 0)
+    assert [step for step, _ in curve if search.is_hopeless(step, 0.1)] == [50, 100, 150]
+    assert not search.is_hopeless(50, 0.95)
+
+
 def proposals(folder, sampler, count, value):
     parameters = {"rate": Range(1e-5, 1.0, log=True), "layers": [[], [8]], "steps": Range(1, 9)}
     space, found = Space(parameters, sampler, count, None, False, "val/loss", False, False), []
     folders = [folder / sampler / str(number) for number in range(count)]
     for number, own in enumerate(folders):
         found.append(Search(space, folders, 0).propose(number))  # afresh, as after a restart
-        own.mkdir(parents=True)
-        (own / SETTINGS).write_text(json.dumps(found[-1]))
-        (own / "result.json").write_text(json.dumps({"value": value(found[-1]), "pruned": False, "curve": []}))
+        write_json(own / SETTINGS, found[-1])
+        write_json(own / "result.json", {"value": value(found[-1]), "pruned": False, "curve": []})
     return pd.DataFrame(found)
 
 

@@ -132,7 +132,7 @@ def _stitches(findings: Findings, figure: "Figure") -> None:
                     color="white" if abs(value) > 0.6 else "black",
                 )
             _name_axes(axes, names)
-            axes.set_title(short(shown[column], 24), size=8)
+            axes.set_title(short(".".join(shown[column].split(".")[-2:]), 26), size=8)
         grid[row * across].set_ylabel(short(arm))
     figure.supxlabel("what each row's tower takes from each column's, after the stage named above", fontsize="medium")
 

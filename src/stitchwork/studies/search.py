@@ -45,6 +45,8 @@ class Search:
 
     def is_hopeless(self, step: int, value: float) -> bool:
         """Whether a trial is behind the median of the complete ones at a step, which counts 100 to a fold."""
+        if 0 < step % 100 < PERCENT_BEFORE_PRUNING:  # each fold starts anew
+            return False
         study = self._study(self.seed)
         trial = study.ask()
         trial.report(value, step)

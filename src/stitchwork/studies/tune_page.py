@@ -76,7 +76,7 @@ def _history(records: list[Record], best: Record, space: Space, figure: "Figure"
         steps, values = np.reshape(own["curve"], (-1, 2)).T
         colour = ORANGE if own is best else MARKS[own["state"]]["color"]
         within.plot(steps / 100, values, ".-", color=colour, linewidth=1, markersize=3, alpha=1 if own is best else 0.6)
-    within.set(xlabel="folds trained" if space.folds else "share of the run", ylabel="at the best validation so far")
+    within.set(xlabel="folds trained" if space.folds else "share of the run", ylabel="value so far")
     figure.legend(*by_trial.get_legend_handles_labels(), loc="outside upper center", ncols=5)
 
 
