@@ -75,14 +75,16 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             table, seeds = write_table(Path(folder), repeat), {"seed_everything": 1000 * repeat}
             twins = {name: {"seed_everything": 1000 * repeat + own["seed_everything"]} for name, own in TWINS.items()}
-            gain = findings(starved(table) | seeds)["arms"]["shared"]["tasks"]["remainder"]["gain"]
+            few, more = (findings(starved(table) | seeds, seeds=count)["arms"]["shared"]["tasks"] for count in (3, 5))
             harm = findings(conflicting(table) | seeds)
             same = findings(conflicting(table) | seeds, arms=twins)["arms"]
         identical = {"shared", *twins}
         found.append(
             {
-                "starved task's gain": 100 * gain["value"],
-                "gain found": gain["verdict"] == "better",
+                "starved task's gain": 100 * few["remainder"]["gain"]["value"],
+                "its 95% interval is above 0": few["remainder"]["gain"]["interval"][0] > 0,
+                "verdict, 3 seeds": few["remainder"]["gain"]["verdict"] == "better",
+                "verdict, 5 seeds": more["remainder"]["gain"]["verdict"] == "better",
                 "conflicting tasks' gain": 100 * harm["arms"]["shared"]["gain"]["value"],
                 "alone recommended": harm["recommendation"]["arm"] == "alone",
                 "identical arms told apart": any(identical & set(same[name]["behind"]) for name in identical),

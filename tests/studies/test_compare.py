@@ -112,7 +112,7 @@ def digits(tmp_path_factory):
 
 
 def test_it_finds_the_gain_of_a_task_with_few_labels(digits):
-    found = compare_cases.findings(compare_cases.starved(digits))
+    found = compare_cases.findings(compare_cases.starved(digits), seeds=4)
     assert found["arms"]["shared"]["tasks"]["remainder"]["gain"]["verdict"] == "better"
     assert found["recommendation"]["arm"] == "shared" and "Sharing helps remainder" in str(found["recommendation"])
 

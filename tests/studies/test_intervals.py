@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from stitchwork.studies.intervals import BETTER, BLOCKS, UNCLEAR, WORSE, Paired, deal_blocks
+from stitchwork.studies.intervals import BETTER, BLOCKS, UNCLEAR, WORSE, Paired, deal_blocks, family_size
 from stitchwork.studies.recommendation import recommend
 
 
@@ -71,6 +71,18 @@ def arm(kind, flops, score, behind=(), verdicts=(UNCLEAR, UNCLEAR), failed=0):
         "gain": gain(UNCLEAR),
         "tasks": tasks,
     } | costs
+
+
+@given(st.integers(1, 200))
+def test_the_comparisons_error_rates_add_up_to_the_whole(count):
+    assert sum(1 / family_size(count, is_main=own == 0) for own in range(count)) == pytest.approx(1)
+
+
+def test_a_gain_that_only_its_plain_interval_supports_is_a_hint_and_no_verdict():
+    arms = {"alone": arm("alone", 2, 0.5), "shared": arm("shared", 1, 0.7)}
+    arms["shared"]["tasks"]["x"]["gain"] |= {"value": 0.4, "interval": [0.1, 0.7]}
+    found = recommend(arms, seeds=3)
+    assert not found["detectable_difference"] and "may help x" in str(found) and "may help y" not in str(found)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 from stitchwork.models import MultiTaskModel
 from stitchwork.reports.run_exhibits import sharing_by_depth
 from stitchwork.studies.arms import ALONE, SHARED, Arm
-from stitchwork.studies.intervals import BLOCKS, WORSE, Paired
+from stitchwork.studies.intervals import BLOCKS, WORSE, Paired, family_size
 from stitchwork.tasks import Task
 
 RARE_SHARE, MOST_RARE_CLASSES = 0.25, 5
@@ -113,15 +113,17 @@ class Runs:
     def by_arm(self) -> dict[str, dict[str, Any]]:
         scores = {task.name: self.paired(task.name, "score") for task in self.tasks}
         overall, relative = self._over_tasks([own.arms for own in scores.values()]), self._relative()
-        pairs_of_arms, task_gains = math.comb(len(self.whole), 2), (len(self.whole) - 1) * len(self.tasks)
         summaries = {}
         for arm in self.whole:
-            against = {other: overall.gain(arm, other, pairs_of_arms) for other in self.whole if other != arm}
+            pairs = math.comb(len(self.whole), 2)
+            families = {other: family_size(pairs, {arm, other} == {ALONE, SHARED}) for other in self.whole}
+            against = {other: overall.gain(arm, other, families[other]) for other in self.whole if other != arm}
+            task_gains = len(self.tasks) * family_size(len(self.whole) - 1, arm == SHARED)
             summaries[arm] = {
                 "score": _mean(overall.arms[arm]),
                 "score_by_seed": [_mean(own[None]) for own in overall.arms[arm]],
                 "gain": against.get(ALONE),
-                "relative_gain": None if arm == ALONE else relative.gain(arm, ALONE, pairs_of_arms),
+                "relative_gain": None if arm == ALONE else relative.gain(arm, ALONE, families[ALONE]),
                 "behind": [other for other, gain in against.items() if gain and gain["verdict"] == WORSE],
                 "tasks": {
                     task.name: {

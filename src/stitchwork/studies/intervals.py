@@ -29,6 +29,11 @@ def deal_blocks(groups: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(distinct))[group_of_row] % BLOCKS
 
 
+def family_size(comparisons: int, is_main: bool) -> int:
+    """What to divide the error rate by. The main question gets half of it, and the other comparisons share the rest."""
+    return 1 if comparisons == 1 else 2 if is_main else 2 * (comparisons - 1)
+
+
 @dataclass
 class Paired:
     """One figure of every run, by arm. Each array is shaped (seeds, 1 + blocks): on all rows, then without each block.
@@ -52,7 +57,7 @@ class Paired:
         return differences[np.isfinite(differences[:, 0])]
 
     def gain(self, arm: str, baseline: str, family: int = 1) -> Gain | None:
-        """None if the two have no seed in common. `family` counts the gains that may all be read for a verdict."""
+        """None if the two have no seed in common. The simultaneous interval has the error rate over `family`."""
         differences = self._differences(arm, baseline)
         if not len(differences):
             return None

@@ -39,6 +39,7 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
         lines = ["There is no detectable difference between the arms, and no task detectably gains or loses."]
         if gain := arms[SHARED]["gain"]:
             lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
+    lines += _hints(arms[SHARED])
     reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
     lines += [f"Recommended: {chosen}, {reason}.", *_caveats(chosen, leader, arms)]
     if failed := [name for name in arms if name not in sound]:
@@ -54,6 +55,17 @@ def _findings(arms: Arms) -> list[str]:
         if name != ALONE and (better := [other for other in arm["behind"] if other != ALONE]):
             lines.append(f"The arm {name} is detectably worse than {' and '.join(better)}.")
     return lines
+
+
+def _hints(shared: dict[str, Any]) -> Iterator[str]:
+    """For the main question only. Among all arms, some plain 95% interval would often clear zero by luck."""
+    for task, own in shared["tasks"].items():
+        gain = own["gain"]
+        if gain and gain["verdict"] == UNCLEAR and gain["interval"] and gain["interval"][0] * gain["interval"][1] > 0:
+            yield (
+                f"A shared trunk may {'help' if gain['value'] > 0 else 'harm'} {task}, by {points(gain, ' points')}, "
+                "but with this many comparisons that could be luck. More seeds would tell."
+            )
 
 
 def _caveats(chosen: str, leader: str, arms: Arms) -> Iterator[str]:
