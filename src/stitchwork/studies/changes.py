@@ -13,7 +13,7 @@ from stitchwork.registry import subclasses
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.config_errors import constructor_arguments
 
-ROW_KEYS = ("table", "folder", "root", "image", "split", "group", "missing", "drop")
+ROW_KEYS = ("table", "folder", "root", "image", "features", "split", "group", "missing", "drop")
 SPLIT_KEYS = ("val_share", "test_share", "split_seed", "split_from")
 LABEL_KEYS = ("column", "columns", "files", "annotations")
 PLACE_KEYS = ("accelerator", "devices", "num_nodes", "strategy", "default_root_dir", "max_time")

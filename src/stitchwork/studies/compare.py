@@ -65,7 +65,7 @@ def compare(
     trials = comparison.all_trials()
     plan = [
         f"tasks: {', '.join(config['data']['tasks'])}",
-        f"photos: {len(data.photos['train']):,} train, {len(groups):,} val; test photos are not used",
+        f"{data.unit}: {len(data.photos['train']):,} train, {len(groups):,} val; the test split is not used",
         f"arms: {'; '.join(arm.name for arm in planned)}",
         f"seeds: {seeds}, from {config['seed_everything']} on",
     ]

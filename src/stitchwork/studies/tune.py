@@ -88,7 +88,7 @@ def tune(
         f"{asked.sampler} search for the {'highest' if asked.maximise else 'lowest'} {asked.metric}"
         + ", giving up weak trials, which shortens the time below" * asked.prune,
         *(f"  {key}: {as_text(own) if isinstance(own, list) else own}" for key, own in asked.parameters.items()),
-        f"photos: {photos}; test photos are not used",
+        f"{data.unit}: {photos}; the test split is not used",
     ]
     study.begin(sources, plan, listed, once)
     if study.run(listed):
