@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+DATA ?= data
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint test-kills test-slurm
+.PHONY: install demo test lint bench test-kills test-slurm
 
 install: $(INSTALLED)
 
@@ -25,6 +26,11 @@ lint: install
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Takes about an hour on two cores. DATA is the folder that holds bracol (docs/bracol.md).
+bench: install
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/rivals -r benchmarks/rivals/requirements.txt
+	PYTHONPATH=$(abspath $(VENV))/rivals $(BIN)/python benchmarks/speed.py $(DATA) $(ARGS)
 
 # Kills a run 50 times at random moments; `make test` does it three times.
 test-kills: install

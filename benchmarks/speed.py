@@ -3,8 +3,11 @@
 import argparse
 import json
 import shutil
+import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -72,12 +75,13 @@ class Bench:
 
     def _best_workers(self) -> tuple[str, int]:
         if self.workers is None:
-            job = Job(self._saved(self._sample(192, 32), "trial.csv"), "densenet121", 0.2)
+            job = Job(self._saved(self._sample(128, 16), "trial.csv"), "densenet121", 0.2)
             times = {n: job.rival("lightning", 2, "--tuned", "--workers", n).epochs[-1] for n in (0, 1, 2)}
             self.workers = min(times, key=times.__getitem__)
             print(f"The rivals use {self.workers} workers. Seconds an epoch, by workers: {times}", flush=True)
         return "--workers", self.workers
 
+    @cache  # noqa: B019 - there is one Bench, and two jobs need the same timing
     def _tuned(self, job: Job, epochs: int, *flags: str) -> Timing:
         return job.rival("lightning", epochs, "--tuned", *self._best_workers(), *flags)
 
@@ -85,15 +89,27 @@ class Bench:
         job = Job(self.leaves, "densenet169", 0.2)
         timings = {
             "Stitchwork": job.ours(EPOCHS),
-            "Stitchwork, fresh views": job.ours(self._epochs(3), views="fresh"),
+            "Stitchwork, fresh views": job.ours(self._epochs(2), views="fresh"),
             "CrossStitch, 3 tasks, fresh": replace(job, tasks=THREE_TASKS).ours(
                 self._epochs(2), "CrossStitch", views="fresh"
             ),
-            "tuned": self._tuned(job, self._epochs(3)),
+            "tuned": self._tuned(job, self._epochs(2)),
             "plain": job.rival("lightning", self._epochs(1), *self._best_workers()),
             "fastai": job.rival("fastai", self._epochs(1), *self._best_workers()),
         }
         show("DenseNet169, top 20%", timings)
+
+    def search(self) -> None:
+        configs = RIVALS.parents[1] / "configs"
+        files = (f"--config={configs / 'densenet169.yaml'}", f"--space={configs / 'spaces/rates.yaml'}")
+        changes = (f"--data.table={self.leaves}", "--data.size=224", "--model.init_args.pretrained=false")
+        ours = time_python(*PROGRAM, "tune", *files, *changes, "--trials=12", "--prune=false").seconds
+        theirs = 12 * self._tuned(Job(self.leaves, "densenet169", 0.2), self._epochs(2)).projected(EPOCHS)
+        print(f"\n12 trials: {ours:.0f} s, against {theirs:.0f} s for 12 tuned runs: {theirs / ours:.1f}", flush=True)
+
+    def dense(self) -> None:
+        print(flush=True)
+        subprocess.run([sys.executable, RIVALS.parent / "dense_step.py", "--steps=10"], check=True)
 
     def accuracy(self) -> None:
         job = Job(self.leaves, "densenet121.tv_in1k", 0.2, pretrained=True)

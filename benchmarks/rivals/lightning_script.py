@@ -10,6 +10,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from recipe import CLASSES, freeze, loader, options
 from torch import Tensor, nn
 
+RATE = 3e-3 * 0.8**1.5  # about what Stitchwork's layer decay gives the top of a backbone
+
 
 class Model(L.LightningModule):
     def __init__(self, given: argparse.Namespace) -> None:
@@ -51,7 +53,7 @@ class Model(L.LightningModule):
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizer = torch.optim.AdamW(trainable, weight_decay=0.1)
         steps = int(self.trainer.estimated_stepping_batches)
-        cosine = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, steps, pct_start=0.15, cycle_momentum=False)
+        cosine = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, steps, pct_start=0.15, cycle_momentum=False)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
 

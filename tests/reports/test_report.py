@@ -247,3 +247,10 @@ def test_grad_cam_tells_tasks_apart_on_other_backbones(cls, backbone):
     first, second = (grad_cam(model, images, lambda outputs, name=name: outputs[name]) for name in "ab")
     assert first.shape == (2, 64, 96) and max(first.max(), second.max()) == 1
     assert not torch.allclose(first, second)
+
+
+def test_a_task_without_labels_in_a_split_does_not_stop_the_report(config, own_table):
+    cells = read_cells(own_table).assign(split=["train"] * 100 + ["val"] * 20)
+    cells.assign(tilt=cells["tilt"].mask(cells["split"] == "val", "")).to_csv(own_table, index=False)
+    folder = stitchwork.fit(config, {"data": {"table": str(own_table)}, "trainer": {"max_steps": 1}, "report": True})
+    assert "no labelled photos to score" in (folder / "report.html").read_text()
