@@ -99,3 +99,13 @@ def test_the_cheapest_arm_that_is_not_detectably_worse_is_recommended(shared, ch
     others = {"alone": arm("alone", 3, 0.80), "branch": arm("branch", 2, 0.81), "stitched": arm("stitched", 4, 0.83)}
     found = recommend(others | {"shared": arm("shared", 1, 0.79, **shared)}, seeds=3)
     assert found["arm"] == chosen and says in " ".join(found["text"])
+
+
+def test_one_arm_that_collapses_does_not_hide_a_difference_between_others():
+    a, b, c = np.random.default_rng(0).normal(size=(3, 3, 200))
+    c[0] -= 50
+    assert paired(a=a + 2, b=b, c=c).gain("a", "b", family=2)["verdict"] == BETTER
+
+
+def test_an_arm_far_behind_is_not_recommended_for_being_unsteady():
+    assert recommend({"alone": arm("alone", 2, 0.9), "shared": arm("shared", 1, 0.5)}, seeds=3)["arm"] == "alone"

@@ -183,6 +183,7 @@ def test_jobs_get_gpus_of_their_own(jobs, each):
         ("model.lr: {min: 0.1, max: 1}\nsampler: grid", "a grid needs a list"),
         ("data.val_share: [0.1, 0.2]", "cannot vary"),
         ("data.features: [[a], [b]]", "cannot vary"),
+        ("data.tasks.ink.weight: [0.1, 1]\nmetric: val/loss", "changes what val/loss measures"),
         ("data.tasks.inc.weight: [1, 2]", "Did you mean 'ink'"),
         ("model.lr: [0.1]\nmetric: test/score", "validation split"),
         ("model.lr: [0.1]\nmetric: val/inc/f1", "Did you mean 'val/ink/f1'"),

@@ -62,7 +62,9 @@ def plan_arms(
     dense = [*(settings.get("shared_layers") or []), *(settings.get("head_layers") or [])]
     parted = {"model.shared_layers": None, "model.head_layers": dense or None}
     unbalanced = {"model.balancing": None, "model.balancing_args": None}
-    alone = arm(ALONE, "alone", shared.config, parted | unbalanced | {"model.branch_at": 0.0})
+    weighted = [name for name, own in config["data"]["tasks"].items() if own.get("init_args", {}).get("weight", 1) != 1]
+    unweighted = {f"data.tasks.{name}.weight": 1.0 for name in weighted}  # alone, a weight only slows a task down
+    alone = arm(ALONE, "alone", shared.config, parted | unbalanced | unweighted | {"model.branch_at": 0.0})
     require(
         alone.depth < 1 or settings.get("shared_layers"),
         "The whole backbone is frozen, so the tasks learn nothing together. Raise `unfreeze`.",

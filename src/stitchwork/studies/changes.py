@@ -56,6 +56,7 @@ def require_same_rows(config: Config, keys: Iterable[str]) -> None:
     for key in keys:
         top, second, *rest = [*_steps(config, key), ""]
         fixed = top == "data" and second in ("", *ROW_KEYS, *SPLIT_KEYS)
+        fixed |= (top, second) == ("trainer", "limit_val_batches")
         if (top, second) == ("data", "tasks"):
             fixed = len(rest) < 3 or rest[-2] in LABEL_KEYS
             tasks = config["data"]["tasks"]

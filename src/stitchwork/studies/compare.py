@@ -10,6 +10,7 @@ import numpy as np
 from stitchwork.data.splits import VAL
 from stitchwork.errors import require
 from stitchwork.files import write_json
+from stitchwork.problems import notice
 from stitchwork.reports.bootstrap import FEWEST_GROUPS
 from stitchwork.reports.console import figure, say, tolerating_failure
 from stitchwork.studies.arms import ALONE, Arm, plan_arms
@@ -21,7 +22,7 @@ from stitchwork.studies.rows import StudyData, prepare_rows
 from stitchwork.studies.study import Study, Trial, config_identity, digest
 from stitchwork.studies.training_run import WEIGHTS, TrainingRun, read_result
 from stitchwork.training.config import Config, load_config
-from stitchwork.training.earlier_runs import pin_sources
+from stitchwork.training.earlier_runs import pin_sources, start_paths
 
 FORMAT = 1
 MOST_SEEDS = 100
@@ -50,6 +51,9 @@ def compare(
     """
     require(0 < seeds <= MOST_SEEDS, f"seeds must be from 1 to {MOST_SEEDS}, but is {seeds}.")
     config, sources = pin_sources(load_config(*configs))
+    if config["early_stopping"]:
+        notice("`compare` ignores `early_stopping`, so that every arm trains for the same steps.")
+        config["early_stopping"] = None
     require(len(config["data"]["tasks"]) > 1, "`compare` needs two or more tasks. For one task's settings, use `tune`.")
     data, _ = prepare_rows(config, None)
     study = Study("compare", config, data, {}, jobs)
@@ -81,6 +85,8 @@ class Comparison:
         self.trials: dict[str, list[list[Trial]]] = {arm.name: [] for arm in arms}  # by arm and seed
         for arm in arms:
             essentials = config_identity(arm.config, data)
+            if arm.kind == "variant":  # which may differ in just what a continued run is free to change
+                essentials |= {key: arm.config["trainer"][key] for key in ("precision", "accumulate_grad_batches")}
             for seed in range(seeds):
                 self.trials[arm.name].append([self._trial(arm, part, seed, essentials) for part in arm.parts])
 
@@ -150,6 +156,8 @@ class Comparison:
         chosen = self.arms[findings["recommendation"]["arm"]]
         seed = next((seed for seed, runs in enumerate(results[chosen.name]) if runs), 0)
         config = self._warm(chosen, chosen.config, seed) if chosen.kind == "warm" else chosen.config
+        if chosen.kind == "warm" and (starts := start_paths(chosen.config)):  # trials do not record the test rows
+            config = config | {"data": config["data"] | {"split_from": config["data"]["split_from"] or starts[0]}}
         best = study.write_best(config, "The arm that `compare` recommends. compare.html says why.")
         write_json(study.folder / "compare.json", findings)
         say(gains_table(findings))

@@ -134,7 +134,7 @@ def _stitches(findings: Findings, figure: "Figure") -> None:
             _name_axes(axes, names)
             axes.set_title(short(".".join(shown[column].split(".")[-2:]), 26), size=8)
         grid[row * across].set_ylabel(short(arm))
-    figure.supxlabel("what each row's tower takes from each column's, after the stage named above", fontsize="medium")
+    figure.supxlabel("what each row's tower takes\nfrom each column's, after the stage above", fontsize="medium")
 
 
 def _name_axes(axes: Any, names: list[str]) -> None:

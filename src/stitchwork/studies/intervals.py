@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 
 BLOCKS = 30
 ERROR_RATE = 0.05
+MOST_WIDENING = 3  # by the floor from other arms, or one arm that collapses would hide every difference
 
 Gain = dict[str, Any]
 """`value`; its 95% `interval`; one that is `simultaneous` with those of its family; and the latter's `verdict`."""
@@ -71,8 +72,8 @@ class Paired:
 
     def _reach(self, differences: np.ndarray, rate: float) -> float:
         seeds, left_out = len(differences), differences[:, 1:].mean(axis=0)
-        over_seeds = max(differences[:, 0].var(ddof=1), self.usual_variance) / seeds
-        over_rows = (len(left_out) - 1) * left_out.var()
+        seen, over_rows = differences[:, 0].var(ddof=1) / seeds, (len(left_out) - 1) * left_out.var()
+        over_seeds = max(seen, min(self.usual_variance / seeds, MOST_WIDENING**2 * (seen + over_rows)))
         if not (total := over_seeds + over_rows) > 1e-18:  # undefined, or a width of nothing that would claim certainty
             return 0.0
         parts = ((over_seeds, self.borrowed * (seeds - 1)), (over_rows, self.blocks - 1))

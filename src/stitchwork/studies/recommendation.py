@@ -28,7 +28,9 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
     sound = {name: arm for name, arm in arms.items() if arm["failed"] == fewest and arm["score"] is not None}
     leader = max(sound, key=lambda name: sound[name]["score"])
     level = [name for name, arm in sound.items() if name == leader or not _is_outdone(arm, sound)]
-    chosen = min(level, key=lambda name: _cost(arms[name]))
+    # An unsteady arm is never detectably worse, however far behind it is.
+    close = [name for name in level if sound[leader]["score"] - sound[name]["score"] <= NOTABLE_LOSS]
+    chosen, cheapest = (min(names, key=lambda name: _cost(arms[name])) for names in (close, level))
     detectable = any(arm["behind"] or _verdicts(arm) - {UNCLEAR} for arm in arms.values())
 
     if seeds - arms[ALONE]["failed"] < 2:
@@ -41,10 +43,13 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
             lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
     lines += _hints(arms[SHARED])
     reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
+    if chosen != cheapest:
+        reason = f"the cheapest arm within {100 * NOTABLE_LOSS:.0f} points of the highest score"
+        lines.append(f"The cheaper {cheapest} is too far behind to risk, though more seeds might close the gap.")
     lines += [f"Recommended: {chosen}, {reason}.", *_caveats(chosen, leader, arms)]
     if failed := [name for name in arms if name not in sound]:
         lines.append(f"Not considered, since trials failed: {'; '.join(failed)}.")
-    return {"arm": chosen, "detectable_difference": detectable, "as_good": level, "text": lines}
+    return {"arm": chosen, "detectable_difference": detectable, "as_good": close, "text": lines}
 
 
 def _findings(arms: Arms) -> list[str]:

@@ -150,6 +150,11 @@ def _space(parameters: dict[str, Parameter], options: dict[str, Any]) -> Space:
     prune = sampler != "grid" if options["prune"] is None else options["prune"]
     metric = options["metric"] or "val/score"
     require(metric.startswith("val/"), f"metric must be of the validation split, such as val/score, not {metric!r}.")
+    of_tasks = [key for key in parameters if key.startswith("data.tasks.")]
+    require(
+        not (of_tasks and metric.endswith("/loss")),
+        f"varying {', '.join(of_tasks)} changes what {metric} measures. Optimise another metric, such as val/score.",
+    )
     maximise = _maximise(metric, options["direction"])
     return Space(parameters, sampler, trials, folds, prune, metric, maximise, bool(options["baseline"]))
 

@@ -15,7 +15,7 @@ from stitchwork.training.config import Config
 from stitchwork.training.run_folder import STUDY, read_state
 
 
-def _starts(config: Config) -> list[str]:
+def start_paths(config: Config) -> list[str]:
     init_from = config["model"].get("init_args", {}).get("init_from")
     return list(init_from.values()) if isinstance(init_from, dict) else [init_from] if init_from else []
 
@@ -48,12 +48,12 @@ def pin_sources(config: Config) -> tuple[Config, dict[str, str]]:
 
 def starting_weights(config: Config) -> list[str]:
     """A hash of each checkpoint that the model starts from."""
-    return [read_start(path).digest for path in _starts(config)]
+    return [read_start(path).digest for path in start_paths(config)]
 
 
 def earlier_split(config: Config) -> SplitRecord | None:
     """The split to keep. A warm start must not be scored on photos that its weights were trained on."""
-    paths = [*filter(None, [config["data"]["split_from"]]), *_starts(config)]
+    paths = [*filter(None, [config["data"]["split_from"]]), *start_paths(config)]
     records = {path: read_start(path).checkpoint[KEY]["split"] for path in paths}
     if not records:
         return None
