@@ -70,7 +70,7 @@ def test_gradients_scores_and_predictions_equal_one_devices(sparse_table, tmp_pa
     alone = {name: stitchwork.fit(*recipe(name, sparse_table, one)) for name in WORLDS[ranks]}
     shutil.copytree(alone["stitch"], tmp_path / "copy")
     best, spread = str(tmp_path / "copy/best.ckpt"), {"trainer": {"devices": ranks, "accelerator": "cpu"}}
-    jobs = [["fit", recipe(name, sparse_table, many, devices=ranks), {}] for name in ("stitch", WORLDS[ranks][-1])]
+    jobs = [["fit", recipe(name, sparse_table, many, devices=ranks), {}] for name in WORLDS[ranks][1:]]
     jobs += [["fit", recipe("trunk", sparse_table, many, devices=ranks, accumulate_grad_batches=2), {}]]
     jobs += [["test", [best], spread], ["predict", [best, str(sparse_table), "many.csv"], spread]]
     (tmp_path / "jobs.json").write_text(json.dumps(jobs))

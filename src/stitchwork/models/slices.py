@@ -8,7 +8,7 @@ from torch import Tensor
 from stitchwork.models.cpu_kernels import quick_kernels
 from stitchwork.threads import in_threads
 
-SLICE_PIXELS = 4 * 224 * 224
+SLICE_PIXELS = 8 * 224 * 224
 
 
 def infer_in_slices(
