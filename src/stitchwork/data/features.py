@@ -11,7 +11,7 @@ import pandas as pd
 
 from stitchwork.data.table import find_column, select_columns
 from stitchwork.errors import abridge, require
-from stitchwork.tasks.cells import DECIMAL_COMMAS, as_numbers, reject
+from stitchwork.tasks.cells import DECIMAL_COMMAS, parse_numbers, reject
 
 LARGEST = float(np.finfo(np.float32).max)
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none")  # unlike a class, a number cannot be called so
@@ -95,6 +95,8 @@ def _numbers(column: pd.Series) -> np.ndarray:
             values = column.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
             if (np.abs(values) <= LARGEST).all():
                 return values.astype(np.float32)
-    values = as_numbers(column.mask(column.str.lower().isin(NO_NUMBER), "").replace(FLAGS))
+    column = column.mask(column.str.lower().isin(NO_NUMBER), "").replace(FLAGS)
+    values = parse_numbers(column)
+    reject(column, ~np.isfinite(values), lambda _: "is not a number. Correct it, or empty the cell.")
     reject(column, np.abs(values) > LARGEST, lambda _: "is too large. Change the column's unit.")
     return values.astype(np.float32)
