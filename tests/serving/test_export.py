@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from tests.helpers import REPOSITORY, model_settings, read_cells
+from tests.helpers import REPOSITORY, model_settings, read_cells, tiny_config
 
 import stitchwork
 from stitchwork.tasks import Regression
@@ -38,14 +38,19 @@ def test_the_documented_example_gives_predicts_labels_from_a_moved_file(cli, bes
         assert joined == {name: row[name] for name in ("ink", "underlined", "size", "marks", "coins")}
 
 
-@pytest.mark.parametrize("suffix", ["onnx", "pt2"])
-def test_cross_stitch_exports_calibrated_outputs_under_any_task_names(config, suffix):
+@pytest.fixture(scope="module")
+def stitched(table, tmp_path_factory):
+    config = tiny_config(table, tmp_path_factory.mktemp("runs"))
     config["data"]["tasks"] = {
         "relu": {"class_path": "Multiclass", "init_args": {"column": "ink", "temperature": 0.3}},
         "pixels": {"class_path": "Regression", "init_args": {"column": "tilt"}},
     }
-    best = stitchwork.fit(config | model_settings("CrossStitch", dropout=0.5)) / "best.ckpt"
-    file, pixels = stitchwork.export(best, f"model.{suffix}"), np.random.default_rng(0).bytes(5 * 32 * 32 * 3)
+    return stitchwork.fit(config | model_settings("CrossStitch", dropout=0.5)) / "best.ckpt"
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "pt2"])
+def test_cross_stitch_exports_calibrated_outputs_under_any_task_names(stitched, suffix):
+    file, pixels = stitchwork.export(stitched, f"model.{suffix}"), np.random.default_rng(0).bytes(5 * 32 * 32 * 3)
     pixels = np.frombuffer(pixels, np.uint8).reshape(5, 32, 32, 3).copy()
     if suffix == "onnx":
         session = onnxruntime.InferenceSession(file)
@@ -57,9 +62,19 @@ def test_cross_stitch_exports_calibrated_outputs_under_any_task_names(config, su
         found = torch.export.load(file, extra_files=metadata).module()(torch.from_numpy(pixels))
     assert json.loads(metadata["stitchwork"])["tasks"]["relu"] == {"classes": ["blue", "green", "red"]}
     with torch.no_grad():
-        logits = stitchwork.load_model(best)(torch.from_numpy(pixels).permute(0, 3, 1, 2))["relu"]
+        logits = stitchwork.load_model(stitched)(torch.from_numpy(pixels).permute(0, 3, 1, 2))["relu"]
     np.testing.assert_allclose(found["relu"], (logits / 0.3).softmax(dim=1), atol=1e-4)
-    np.testing.assert_allclose(found["pixels"], stitchwork.Predictor(best).predict(pixels)["pixels"], atol=1e-3)
+    np.testing.assert_allclose(found["pixels"], stitchwork.Predictor(stitched).predict(pixels)["pixels"], atol=1e-3)
+
+
+def test_a_fault_in_fusing_is_noticed(best, monkeypatch, tmp_path):
+    def forget_the_norm(conv, norm):
+        return conv
+
+    monkeypatch.setattr("stitchwork.models.fusing.fuse_conv_bn_eval", forget_the_norm)
+    with pytest.raises(stitchwork.StitchworkError, match="differs from the checkpoint"):
+        stitchwork.export(best, "model.pt2")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_export_that_disagrees_with_the_checkpoint_is_not_written(cli, best, monkeypatch, tmp_path):

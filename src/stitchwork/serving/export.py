@@ -18,6 +18,8 @@ from torch.nn.functional import interpolate
 
 from stitchwork.errors import StitchworkError, first_line, require
 from stitchwork.files import atomic_write
+from stitchwork.models import MultiTaskModel
+from stitchwork.models.loading import load_model
 from stitchwork.reports.console import say
 from stitchwork.serving.predictor import Predictor
 
@@ -31,20 +33,18 @@ Run = Callable[[Tensor], dict[str, Any]]
 class _Deployed(nn.Module):
     """From uint8 RGB shaped (rows, height, width, 3), as Pillow gives it, to each task's final output."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, model: MultiTaskModel) -> None:
         super().__init__()
-        self.model, self.tasks = predictor.model, predictor.tasks
+        self.model = model
+        self.eval()
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        return self.finish(self.model(self.arrange(pixels)))
+        return self._final_outputs(pixels.permute(0, 3, 1, 2).float())
 
-    @staticmethod
-    def arrange(pixels: Tensor) -> Tensor:
-        return pixels.permute(0, 3, 1, 2).float()
-
-    def finish(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        size = self.model.spec.preprocessing.size
-        return {task.name: task.exported(task.at_input_size(outputs[task.name], size)) for task in self.tasks}
+    def _final_outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        outputs, spec = self.model(inputs), self.model.spec
+        size = spec.preprocessing.size
+        return {task.name: task.exported(task.at_input_size(outputs[task.name], size)) for task in spec.tasks}
 
     def probe(self, rows: int) -> Tensor:
         """Smooth random colours, which stir a network more as photos do than white noise would."""
@@ -61,11 +61,7 @@ class _DeployedOnNumbers(_Deployed):
     """From float32 shaped (rows, columns), in the table's own units."""
 
     def forward(self, numbers: Tensor) -> dict[str, Tensor]:
-        return super().forward(numbers)
-
-    @staticmethod
-    def arrange(pixels: Tensor) -> Tensor:
-        return pixels
+        return self._final_outputs(numbers)
 
     def probe(self, rows: int) -> Tensor:
         mean, scale = self.model.normalise.buffers()
@@ -87,7 +83,8 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Se
         "ONNX export needs more packages: pip install onnx onnxruntime onnxscript.",
     )
     predictor = Predictor(ckpt_path, plugins=plugins)
-    deployed = (_DeployedOnNumbers if predictor.features else _Deployed)(predictor).eval()
+    deploy = _DeployedOnNumbers if predictor.features else _Deployed
+    deployed = deploy(predictor.model)
     metadata = deployed.describe_input() | {"tasks": {task.name: task.export_metadata() for task in predictor.tasks}}
     predictor.model.to(memory_format=torch.contiguous_format).requires_grad_(False)
     try:
@@ -102,7 +99,7 @@ def export(ckpt_path: str | Path, output: str | Path = "model.onnx", plugins: Se
             f"{predictor.model.backbone_name} with these tasks cannot be exported as {output.suffix} ({reason}). "
             "Try the other of .onnx and .pt2, or serve the checkpoint with stitchwork.Predictor."
         ) from error
-    difference = _check(run, deployed, predictor)
+    difference = _check(run, deploy(load_model(ckpt_path)))  # as it was trained, whereas the Predictor's is fused
     with atomic_write(output) as file:
         file.write(content)
     say(f"{output} ({len(content) / 1e6:.1f} MB) agrees with the checkpoint to {difference:.0e}.")
@@ -140,20 +137,19 @@ def _as_program(program: torch.export.ExportedProgram, metadata: dict[str, Any])
     return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
 
 
-def _check(run: Run, deployed: _Deployed, predictor: Predictor) -> float:
+@torch.no_grad()
+def _check(run: Run, reference: _Deployed) -> float:
     """The largest relative difference of any named output from the checkpoint's. Refuses one that matters."""
     differences = []
     for rows in CHECKED_BATCH_SIZES:
-        pixels = deployed.probe(rows)
-        found = run(pixels)
-        for task, outputs in zip(predictor.tasks, predictor.outputs(deployed.arrange(pixels)), strict=True):
-            outputs = task.at_input_size(outputs, predictor.preprocessing.size)
-            ours, theirs = task.exported(outputs).double().numpy(), np.asarray(found[task.name])
+        found = run(inputs := reference.probe(rows))
+        for name, expected in reference(inputs).items():
+            ours, theirs = expected.double().numpy(), np.asarray(found[name])
             gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
             differences.append(gap / max(np.abs(ours).max(), 1.0))
             require(
                 differences[-1] <= TOLERANCE,
-                f"The exported model differs from the checkpoint in task {task.name!r} by {differences[-1]:.2g}, "
+                f"The exported model differs from the checkpoint in task {name!r} by {differences[-1]:.2g}, "
                 "so it was not written. Try the other of .onnx and .pt2.",
             )
     return max(differences)

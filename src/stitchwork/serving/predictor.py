@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
+from stitchwork.data.spec import Spec
 from stitchwork.errors import StitchworkError, require
 from stitchwork.images.colour import to_srgb
 from stitchwork.images.deep import deep_values, extremes, range_holding, to_8_bits
@@ -23,6 +24,8 @@ from stitchwork.registry import import_plugins
 from stitchwork.tasks.base import Size, Task
 
 Photo = str | Path | Image.Image | np.ndarray | Tensor
+
+PHOTOS_AT_ONCE, NUMBER_ROWS_AT_ONCE = 32, 4096
 
 
 class Predictor:
@@ -44,7 +47,11 @@ class Predictor:
         self.name_column = "row" if self.features else "image"
 
     def predict(
-        self, photos: Photo | Iterable[Photo], probabilities: bool = False, flip: bool = False, batch_size: int = 32
+        self,
+        photos: Photo | Iterable[Photo],
+        probabilities: bool = False,
+        flip: bool = False,
+        batch_size: int | None = None,
     ) -> pd.DataFrame:
         """One row per photo, in order. Masks, depths and normals come as arrays, and boxes as lists.
 
@@ -53,8 +60,10 @@ class Predictor:
                 For a model of `data.features`, a DataFrame with those columns or an array in their order.
             probabilities: Add a column for each class.
             flip: Average over each photo and its mirror image.
-            batch_size: Photos at a time.
+            batch_size: Rows at a time. It changes only the speed.
         """
+        if batch_size is None:
+            batch_size = NUMBER_ROWS_AT_ONCE if self.features else PHOTOS_AT_ONCE
         require(batch_size > 0, f"batch_size must be 1 or more, but is {batch_size}.")
         if flip:
             self.require_flip_invariance()
@@ -105,10 +114,6 @@ class Predictor:
 
         return [placed(task, own) if task.reads_maps else own for task, own in zip(self.tasks, outputs, strict=True)]
 
-    def photo_size(self, path: str | Path) -> Size | None:
-        """The upright photo's, if any task needs it."""
-        return photo_frame(path)[0] if any(task.reads_maps for task in self.tasks) else None
-
     def columns(self, outputs: Sequence[Any], probabilities: bool = False) -> dict[str, Any]:
         """Predictions by heading. A heading that is taken, by a task's name above all, gets its task's in front."""
         columns: dict[str, Any] = {}
@@ -123,7 +128,7 @@ class Predictor:
 
     def _pixels(self, photo: Photo) -> tuple[Tensor, Size | None]:
         if isinstance(photo, str | Path):
-            return self.preprocessing.load(photo), self.photo_size(photo)
+            return load_photo(photo, self.model.spec)
         try:
             image = ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else photo_from_array(photo)
         except DECODER_ERRORS as error:  # PIL decodes only now
@@ -131,6 +136,12 @@ class Predictor:
         if (values := deep_values(image, "", deep_colour=False)) is not None:
             image = to_8_bits(image, values, self.preprocessing.value_range or range_holding(*extremes(values)))
         return pil_to_tensor(self.preprocessing.fit(to_srgb(image))), (image.height, image.width)
+
+
+def load_photo(path: str | Path, spec: Spec) -> tuple[Tensor, Size | None]:
+    """The network's input, and the upright photo's size if any task needs it."""
+    pixels = spec.preprocessing.load(path)
+    return pixels, photo_frame(path)[0] if any(task.reads_maps for task in spec.tasks) else None
 
 
 def photo_from_array(photo: np.ndarray | Tensor) -> Image.Image:
