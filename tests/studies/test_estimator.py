@@ -40,6 +40,9 @@ def test_several_columns_of_several_kinds_with_gaps():
     assert list(predicted) == list(y) and (predicted["size"] == y["size"].astype(str)).mean() > 0.7
     assert (model.classes_[0][size.argmax(axis=1)] == y["size"]).mean() > 0.7 and ink is None and odd.shape == (500, 2)
     assert model.score(frame, y) > 0.7
+    for narrow, message in ((frame.iloc[:, 1:], "lacks the columns 'p0'"), (X[:, 1:], "63 columns, but had 64")):
+        with pytest.raises(StitchworkError, match=message):
+            model.predict(narrow)
 
 
 def test_cross_validation_and_grid_search():
@@ -61,6 +64,7 @@ def test_paths_and_arrays_of_the_same_photos_give_the_same_model(table):
     ("tasks", "y", "message"),
     [
         ("Multiclass", X.mean(axis=1), "continuous"),
+        ("Multiclass", [[1, 2, "none"][digit % 3] for digit in DIGITS], "mixes text and numbers"),
         ("Multiclass", DIGITS[:9], "y has 9"),
         ("Ordinal", np.array(["low", "high"])[DIGITS % 2], "no order"),
         ({"digit": "Multiclass"}, DIGITS, "no column 'digit'"),

@@ -17,11 +17,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from stitchwork.errors import require, suggest
+from stitchwork.errors import abridge, require, suggest
 from stitchwork.files import atomic_write
 from stitchwork.models.dense_backbone import NAME as DENSE
 from stitchwork.serving.predictor import Predictor
-from stitchwork.studies.estimator_inputs import Target, input_columns, read_inputs, read_labels, task_class
+from stitchwork.studies.estimator_inputs import (
+    Target,
+    input_columns,
+    read_inputs,
+    read_labels,
+    task_class,
+    with_feature_names,
+)
 from stitchwork.tasks import Multiclass
 from stitchwork.training.config import Config
 from stitchwork.training.fit import fit
@@ -79,7 +86,7 @@ class MultiTaskEstimator(BaseEstimator):
             with isolate_rng():  # or the caller's next random split would always be the same
                 self.checkpoint_ = (fit(self._config(data, folder), self.config or {}) / BEST).read_bytes()
         self.targets_, self.one_column_, self.gives_frames_ = targets, np.ndim(y) == 1, isinstance(y, pd.DataFrame)
-        self.columns_ = list(inputs.columns) if isinstance(inputs, pd.DataFrame) else None
+        self.columns_: Any = list(inputs.columns) if isinstance(inputs, pd.DataFrame) else None
         classes = [target.classes for target in targets.values()]
         self.classes_ = classes[0] if self.one_column_ else classes
         self.__dict__.pop("_predictor", None)
@@ -140,13 +147,15 @@ class MultiTaskEstimator(BaseEstimator):
         inputs = read_inputs(X)
         kind = "paths or photos" if self.columns_ is None else "rows of numbers"
         require(isinstance(inputs, list) == (self.columns_ is None), f"X must hold {kind}, as it did in fit.")
-        if isinstance(inputs, list):
-            return self._predictor.predict(inputs, probabilities)
-        if isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in self.columns_ or []):
-            absent = [name for name in self.columns_ or [] if name not in inputs]
-            require(not absent, f"X lacks the columns {absent[:5]}, which it had in fit.")
-            inputs = inputs[self.columns_]
-        return self._predictor.predict(inputs.to_numpy(na_value=np.nan), probabilities, batch_size=4096)
+        if isinstance(inputs, pd.DataFrame):
+            if isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in self.columns_):
+                absent = [repr(name) for name in self.columns_ if name not in inputs]
+                require(not absent, f"X lacks the columns {abridge(absent, ', ')}, which it had in fit.")
+                inputs = inputs[self.columns_]
+            count = len(self.columns_)
+            require(inputs.shape[1] == count, f"X has {inputs.shape[1]} columns, but had {count} in fit.")
+            inputs = with_feature_names(inputs)
+        return self._predictor.predict(inputs, probabilities)
 
     def save(self, path: str | Path) -> None:
         """Write the checkpoint, for `export`. Its classes are positions in `classes_`."""

@@ -33,13 +33,17 @@ def read_inputs(X: Any) -> list[Any] | pd.DataFrame:
 def input_columns(inputs: list[Any] | pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, Config]:
     """The table's columns for these inputs, and the `data` settings that name them. Arrays are saved in `folder`."""
     if isinstance(inputs, pd.DataFrame):
-        names = [f"X[{index}]" for index in range(inputs.shape[1])]
-        return inputs.set_axis(names, axis=1), {"features": names}
+        named = with_feature_names(inputs)
+        return named, {"features": list(named.columns)}
     paths = [own if isinstance(own, Path) else folder / f"{row}.png" for row, own in enumerate(inputs)]
     for path, own in zip(paths, inputs, strict=True):
         if path is not own:
             photo_from_array(own).save(path, compress_level=1)
     return pd.DataFrame({"image": list(map(str, paths))}), {}
+
+
+def with_feature_names(numbers: pd.DataFrame) -> pd.DataFrame:
+    return numbers.set_axis([f"X[{index}]" for index in range(numbers.shape[1])], axis=1)
 
 
 def read_labels(y: Any, rows: int) -> pd.DataFrame:
@@ -66,6 +70,10 @@ class Target:
         require(
             known.dtype.kind != "f" or (known % 1 == 0).all(),
             f"y[{column.name!r}] is continuous. Pass tasks='Regression', or name each column's kind.",
+        )
+        require(
+            len({isinstance(label, str) for label in known.unique()}) < 2,
+            f"y[{column.name!r}] mixes text and numbers. Make all of its labels one or the other.",
         )
         classes, order = np.unique(np.array(known.tolist())), arguments.get("classes")
         if order is None and isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
