@@ -80,15 +80,28 @@ def test_a_failed_trial_is_reported_and_names_stay_text(study, findings):
     page = (study / "compare.html").read_text()
     assert "&lt;b&gt;as planned" in page and "a.b &lt;i&gt;$" in page and "<i>" not in page
     assert {file.stem for file in study.glob("*.png")} == {"gains", "depth", "affinity", "stitches"}
+    assert "balancing" not in page
     assert {file.parent.name.split("-seed")[0][-5:] for file in study.rglob("*.ckpt")} == {"alone"}
 
 
-def test_another_arm_keeps_the_finished_trials(cli, config, study):
+def test_another_arm_keeps_the_finished_trials(cli, config, study, no_plots):
     copy = shutil.copytree(study, Path("runs", study.name))
     options = ["--seeds=1", "--depths=0", "--cross_stitch=false", "--balancing=[dwa]"]
     out = cli("compare", config, "--trainer.default_root_dir=runs", *options).succeeded().out
     assert "1 of 5 trials to run" in out and "One seed cannot tell" in out and "shared + dwa" in out
     assert len(read_notes(copy)) == len(read_notes(study)) + 1 and Path("runs/latest").resolve() == copy.resolve()
+
+
+def test_the_configs_balancing_stays_on_where_tasks_share_and_the_verdict_says_so(cli, config, no_plots):
+    options = ["--seeds=1", "--depths=0", "--cross_stitch=false", "--model.balancing=dwa", "--balancing=[dwa, fixed]"]
+    outcome = cli("compare", config, "--trainer.default_root_dir=runs", *options).succeeded()
+    assert "'shared + dwa' is left out" in outcome.err
+    found = json.loads(Path("runs/latest/compare.json").read_text())
+    expected = {"alone": None, "shared": "dwa", "shared + fixed": "fixed"}
+    assert {name: arm["balancing"] for name, arm in found["arms"].items()} == expected
+    assert "`balancing: dwa`, so the gains include its effect" in str(found["recommendation"]["text"])
+    (trained,) = Path("runs/latest/trials").glob("shared-seed0-*/config.yaml")
+    assert "balancing: dwa" in trained.read_text()
 
 
 @pytest.mark.parametrize(
@@ -111,13 +124,13 @@ def digits(tmp_path_factory):
     return compare_cases.write_table(tmp_path_factory.mktemp("digits"))
 
 
-def test_it_finds_the_gain_of_a_task_with_few_labels(digits):
+def test_it_finds_the_gain_of_a_task_with_few_labels(digits, no_plots):
     found = compare_cases.findings(compare_cases.starved(digits), seeds=4)
     assert found["arms"]["shared"]["tasks"]["remainder"]["gain"]["verdict"] == "better"
     assert found["recommendation"]["arm"] == "shared" and "Sharing helps remainder" in str(found["recommendation"])
 
 
-def test_it_finds_the_harm_of_a_conflicting_task_but_no_difference_between_twins(digits):
+def test_it_finds_the_harm_of_a_conflicting_task_but_no_difference_between_twins(digits, no_plots):
     found = compare_cases.findings(compare_cases.conflicting(digits), arms={"twin": {"seed_everything": 100}})
     assert found["recommendation"]["arm"] == "alone"
     assert found["arms"]["shared"]["behind"] == found["arms"]["twin"]["behind"] == ["alone"]

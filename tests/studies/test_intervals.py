@@ -61,7 +61,7 @@ def arm(kind, flops, score, behind=(), verdicts=(UNCLEAR, UNCLEAR), failed=0):
     def gain(verdict):
         return None if kind == "alone" else {"value": 0.01, "interval": [-0.01, 0.03], "verdict": verdict}
 
-    costs = {"flops": flops, "parameters": flops, "training": {"steps": 1}}
+    costs = {"flops": flops, "parameters": flops, "training": {"steps": 1}, "balancing": None}
     tasks = {name: {"gain": gain(verdict)} for name, verdict in zip("xy", verdicts, strict=True)}
     return {
         "kind": kind,

@@ -3,6 +3,7 @@
 import json
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,35 +11,36 @@ import yaml
 from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.helpers import REPOSITORY, model_settings, read_cells, read_metrics
+from tests.helpers import REPOSITORY, model_settings, read_cells, read_metrics, tiny_config
 from tests.studies.watching import read_notes, watched
-from tests.training.probes import using
 
 import stitchwork
 from stitchwork.files import write_json
 from stitchwork.studies.processes import share_machine
 from stitchwork.studies.search import Search
 from stitchwork.studies.space import SETTINGS, Range, Space, read_space
+from stitchwork.studies.training_run import Progress
 
 RATES = {"model.lr": [1e-6, 1e-2]}
 SPACES = REPOSITORY / "configs/spaces"
 
 
-@pytest.fixture
-def config(config):
-    config["data"] |= {
-        "size": 8,
-        "batch_size": 48,
-        "augment": None,
-        "tasks": {"ink": "Multiclass", "tilt": "Regression"},
-    }
+def small(config):
+    config["data"] |= {"size": 8, "batch_size": 48, "augment": None}
+    config["data"]["tasks"] = {"ink": "Multiclass", "tilt": "Regression"}
     return config | model_settings(backbone="small_cnn", backbone_args={"depth": 2})
 
 
 @pytest.fixture
-def no_plots(monkeypatch):
-    """Drawing takes longer than these trials."""
-    monkeypatch.setattr("stitchwork.studies.tune.write_page", lambda *_: "nowhere")
+def config(config):
+    return small(config)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(table, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stitchwork.studies.tune.write_page", lambda *_: "nowhere")
+        return scores(stitchwork.tune(small(tiny_config(table, tmp_path_factory.mktemp("runs"))), space=RATES))
 
 
 def scores(study):
@@ -110,6 +112,13 @@ def test_the_start_of_every_fold_is_spared(tmp_path):
     assert not search.is_hopeless(50, 0.95)
 
 
+def test_the_first_of_many_validations_is_not_taken_for_the_end_of_the_fold_before(tmp_path):
+    progress = Progress(tmp_path, {}, 10, None, [], judge=None, metric="val/score")
+    trainer = SimpleNamespace(global_step=1, estimated_stepping_batches=300)
+    progress.keep_if_best(trainer, SimpleNamespace(scores={"val/score": 0.1}))
+    assert progress.curve == [[1, 0.1]]
+
+
 def proposals(folder, sampler, count, value):
     parameters = {"rate": Range(1e-5, 1.0, log=True), "layers": [[], [8]], "steps": Range(1, 9)}
     space, found = Space(parameters, sampler, count, None, False, "val/loss", False, False), []
@@ -127,25 +136,27 @@ def test_tpe_closes_in_on_the_best_value_and_no_proposal_repeats(tmp_path):
     assert not tpe.astype(str).duplicated().any() and tpe["steps"].dtype == int and tpe["rate"].between(1e-5, 1).all()
 
 
-def test_a_signal_stops_the_study_and_the_same_command_goes_on_from_that_step(cli, config, monkeypatch, no_plots):
-    callbacks = using("Saboteur")["trainer"]["callbacks"] + watched("Notes")["trainer"]["callbacks"]
-    config["trainer"]["callbacks"] = callbacks
-    command = ("tune", config, f"--space={json.dumps(RATES)}")
-    monkeypatch.setenv("SABOTAGE", json.dumps({"step": 3, "signal": signal.SIGTERM}))
+def test_a_signal_stops_the_study_and_the_same_command_goes_on_from_that_step(cli, config, undisturbed, no_plots):
+    command = ("tune", config, watched("Notes", "SignalOnce"), f"--space={json.dumps(RATES)}")
+    Path("signal").write_text(str(int(signal.SIGTERM)))
     assert cli(*command).refused("continues the study").code == 128 + signal.SIGTERM
     cli(*command).succeeded()
     assert [note["step"] for note in read_notes(Path("runs/latest"))] == [0, 3, 0]
-    undisturbed = stitchwork.tune(config, {"trainer": {"default_root_dir": "other"}}, space=RATES)
-    assert scores(Path("runs/latest")).equals(scores(undisturbed))
+    assert scores(Path("runs/latest")).equals(undisturbed)
 
 
-def test_jobs_share_the_trials_and_make_up_for_one_that_is_killed(config, no_plots):
-    config["trainer"] |= watched("Notes", "KillOnce")["trainer"]
-    undisturbed = stitchwork.tune(config, {"trainer": {"default_root_dir": "other"}}, space=RATES)
-    Path("kill").touch()
-    study = stitchwork.tune(config, space=RATES, jobs=2)
-    assert scores(study).equals(scores(undisturbed))
-    assert len(read_notes(study)) == 3 and not Path("kill").exists()
+def test_jobs_share_the_trials_and_make_up_for_one_that_is_killed(config, undisturbed, no_plots):
+    Path("signal").write_text(str(int(signal.SIGKILL)))
+    study = stitchwork.tune(config, watched("Notes", "SignalOnce"), space=RATES, jobs=2)
+    assert scores(study).equals(undisturbed)
+    assert len(read_notes(study)) == 3 and Path("signalled").exists()
+
+
+def test_a_new_study_says_how_an_unfinished_one_differs(cli, config):
+    command = ("tune", config, f"--space={json.dumps(RATES)}", "--trainer.max_time=00:00:00:00")
+    assert "unfinished" not in cli(*command, "--model.dropout=0.25").succeeded().out
+    out = " ".join(cli(*command, "--model.dropout=0.5").succeeded().out.split())
+    assert "is unfinished, but differs in model.init_args.dropout (was 0.25)." in out
 
 
 def test_a_trial_that_another_process_holds_is_left_to_it(cli, config, no_plots):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,14 +27,13 @@ class Notes(L.Callback):
             file.write(json.dumps(note) + "\n")
 
 
-class KillOnce(L.Callback):
-    """Kills the first process that begins a second epoch while the working directory holds a file `kill`."""
+class SignalOnce(L.Callback):
+    """The first process that begins a second epoch gets the signal whose number is in the file `signal`, if any."""
 
     def on_train_epoch_start(self, trainer, model):
         if trainer.current_epoch == 1:
             with suppress(FileNotFoundError):
-                Path("kill").unlink()
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), int(Path("signal").rename("signalled").read_text()))
 
 
 class FailSeedOne(L.Callback):

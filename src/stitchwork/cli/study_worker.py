@@ -2,10 +2,12 @@
 
 import sys
 
-from stitchwork.cli.main import short_messages
+from stitchwork.cli.main import _without_collecting, short_messages
 
 if __name__ == "__main__":
     with short_messages():
-        from stitchwork.studies.processes import serve
+        with _without_collecting():
+            import stitchwork.studies.study  # noqa: F401 (the libraries, which unpickling the work would load later)
+            from stitchwork.studies.processes import serve
 
         serve(sys.argv[1])

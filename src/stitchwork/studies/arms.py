@@ -29,8 +29,13 @@ class Arm:
     depth: float  # the share of the backbone's layers that the tasks have in common
     cost: dict[str, float]
     estimate: Estimate
-    unfreeze: Any  # with its default filled in
+    resolved: dict[str, Any]  # the model's settings whose defaults depend on its starting weights, filled in
     parts: list[tuple[str, ...]] = field(default_factory=lambda: [()])  # the tasks of each network; none means all
+
+    @property
+    def balancing(self) -> str | None:
+        """The config's own stays on wherever tasks train together, since that is how the user would train them."""
+        return self.config["model"].get("init_args", {}).get("balancing")
 
 
 def plan_arms(
@@ -54,7 +59,8 @@ def plan_arms(
             raise StitchworkError(f"The arm {name!r}: {error}") from error
         depth, cost = _depth(model), cost_in_use(model, data, study.device)
         estimate = estimate_training(model, data, own, study.device, study.ranks)
-        return Arm(name, kind, own, depth, cost, estimate, model.unfreeze_setting)
+        resolved = {"unfreeze": model.unfreeze_setting, "lr": model.hparams["lr"]}
+        return Arm(name, kind, own, depth, cost, estimate, resolved)
 
     tasks, settings = list(config["data"]["tasks"]), config["model"].get("init_args", {})
     shared = arm(SHARED, "shared", config, {"model.class_path": "SharedTrunk", "model.branch_at": None})
@@ -92,7 +98,11 @@ def plan_arms(
     if config["model"]["class_path"] not in ("SharedTrunk", "CrossStitch"):
         arms.append(arm(config["model"]["class_path"], "variant", config, {}))
     for method in dict.fromkeys(balancing):
-        arms.append(arm(f"{SHARED} + {method}", "variant", shared.config, unbalanced | {"model.balancing": method}))
+        balanced = arm(f"{SHARED} + {method}", "variant", shared.config, unbalanced | {"model.balancing": method})
+        if balanced.config == shared.config:
+            notice(f"The arm {balanced.name!r} is left out, as the config's `balancing` makes {SHARED!r} just that.")
+        else:
+            arms.append(balanced)
     for name, changes in variants.items():
         require(name not in [own.name for own in arms], f"arms: the name {name!r} is taken. Choose another.")
         arms.append(arm(name, "variant", config, dotted(changes, config)))

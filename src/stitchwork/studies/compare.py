@@ -15,12 +15,14 @@ from stitchwork.reports.bootstrap import FEWEST_GROUPS
 from stitchwork.reports.console import figure, say, tolerating_failure
 from stitchwork.studies.arms import ALONE, Arm, plan_arms
 from stitchwork.studies.compare_page import gains_table, write_page
-from stitchwork.studies.gains import Runs, measure_run
+from stitchwork.studies.gains import Runs
 from stitchwork.studies.intervals import deal_blocks
+from stitchwork.studies.measuring import measure_run
 from stitchwork.studies.recommendation import recommend
 from stitchwork.studies.rows import StudyData, prepare_rows
-from stitchwork.studies.study import Study, Trial, config_identity, digest
+from stitchwork.studies.study import Study, config_identity, digest
 from stitchwork.studies.training_run import WEIGHTS, TrainingRun, read_result
+from stitchwork.studies.trial import Trial
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.earlier_runs import pin_sources, start_paths
 
@@ -119,12 +121,11 @@ class Comparison:
     def _warm(self, arm: Arm, config: Config, seed: int) -> Config:
         folders = [trial.folder.absolute() for trial in self.trials[ALONE][seed]]
         starts = {task: str(folder / WEIGHTS) for task, folder in zip(config["data"]["tasks"], folders, strict=True)}
-        # The default of `unfreeze` would be another for a model that starts from a checkpoint.
-        return _with_model_settings(config, init_from=starts, unfreeze=arm.unfreeze)
+        return _with_model_settings(config, init_from=starts, **arm.resolved)
 
     def conclude(self, data: StudyData, groups: int) -> None:
         study = self.study
-        failures = {trial.name: error for trial in self.all_trials() if (error := study.failure(trial))}
+        failures = {trial.name: error for trial in self.all_trials() if (error := trial.failure(study.began))}
         results = {
             name: [[own for trial in trials if (own := read_result(trial.folder))] for trials in by_seed]
             for name, by_seed in self.trials.items()
@@ -175,7 +176,8 @@ class Comparison:
             for unit in ("steps", "seconds")
         }
         failed = self.seeds - len(complete[0])
-        return {"kind": arm.kind, "depth": arm.depth, **arm.cost, "training": training, "failed": failed}
+        design = {"kind": arm.kind, "depth": arm.depth, "balancing": arm.balancing}
+        return design | arm.cost | {"training": training, "failed": failed}
 
 
 def _with_model_settings(config: Config, **settings: Any) -> Config:

@@ -101,9 +101,7 @@ def _affinity(findings: Findings, figure: "Figure") -> None:
     for (row, column), value in np.ndenumerate(values):
         if gain := gains[row][column]:
             text = f"{value:+z.1f}{'*' * (gain['verdict'] != UNCLEAR)}"
-            axes.text(
-                column, row, text, ha="center", va="center", color="white" if abs(value) > 0.6 * reach else "black"
-            )
+            _write_in_cell(axes, row, column, text, abs(value) / reach)
     _name_axes(axes, names)
     axes.set(ylabel="the gain of", xlabel="when trained with")
     figure.colorbar(image, label="points", shrink=0.8)
@@ -122,19 +120,15 @@ def _stitches(findings: Findings, figure: "Figure") -> None:
             weights = np.array(units[shown[column]])
             axes.imshow(weights, cmap="RdBu", vmin=-1.2, vmax=1.2)
             for (y, x), value in np.ndenumerate(weights) if len(names) <= MOST_NUMBERED else ():
-                axes.text(
-                    x,
-                    y,
-                    f"{value:z.2f}",
-                    ha="center",
-                    va="center",
-                    size=8,
-                    color="white" if abs(value) > 0.6 else "black",
-                )
+                _write_in_cell(axes, y, x, f"{value:z.2f}", abs(value), size=8)
             _name_axes(axes, names)
             axes.set_title(short(".".join(shown[column].split(".")[-2:]), 26), size=8)
         grid[row * across].set_ylabel(short(arm))
     figure.supxlabel("what each row's tower takes\nfrom each column's, after the stage above", fontsize="medium")
+
+
+def _write_in_cell(axes: Any, row: int, column: int, text: str, darkness: float, **style: Any) -> None:
+    axes.text(column, row, text, ha="center", va="center", color="white" if darkness > 0.6 else "black", **style)
 
 
 def _name_axes(axes: Any, names: list[str]) -> None:

@@ -86,9 +86,8 @@ def estimate_training(
     sweep = len(RATES) * data.batch_size if model.hparams["lr"] == "auto" else 0
     each = per_row(step) * (draws + FORWARD_SHARE * validated + sweep)
     each += (augmenting + frozen) * (sweep if views else sweep + draws)
-    once = (decoding + frozen) * len(val) + (decoding + min(views or 0, cache.epochs) * (augmenting + frozen)) * len(
-        train
-    )
+    stored = min(views or 0, cache.epochs)
+    once = (decoding + frozen) * len(val) + (decoding + stored * (augmenting + frozen)) * len(train)
     return Estimate(SETUP_SECONDS + each, once)
 
 

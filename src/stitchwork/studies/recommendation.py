@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from stitchwork.models.balancing.catalogue import FIXED
 from stitchwork.studies.arms import ALONE, SHARED
 from stitchwork.studies.intervals import BETTER, UNCLEAR, WORSE, Gain
 
@@ -42,6 +43,11 @@ def recommend(arms: Arms, seeds: int) -> dict[str, Any]:
         if gain := arms[SHARED]["gain"]:
             lines.append(f"A shared trunk changes the score by {points(gain, unit=' points')}.")
     lines += _hints(arms[SHARED])
+    if (method := arms[SHARED]["balancing"]) not in (None, FIXED):
+        lines.append(
+            f"Tasks that train together use the config's `balancing: {method}`, so the gains include its effect. "
+            f"`--balancing '[{FIXED}]'` adds a shared trunk without it."
+        )
     reason = "the cheapest arm" if len(level) == len(sound) else "the cheapest arm that is not detectably worse"
     if chosen != cheapest:
         reason = f"the cheapest arm within {100 * NOTABLE_LOSS:.0f} points of the highest score"

@@ -6,50 +6,34 @@ import json
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from lightning.pytorch.callbacks import Timer
 
-from stitchwork.errors import Interrupted, StitchworkError, abridge, first_line, require
+from stitchwork.errors import abridge, require
 from stitchwork.files import write_json, write_text
 from stitchwork.reports.console import say
 from stitchwork.studies.costs import duration
 from stitchwork.studies.processes import in_processes, share_machine
 from stitchwork.studies.rows import Pool, StudyData
-from stitchwork.studies.training_run import RESULT
+from stitchwork.studies.trial import Trial
 from stitchwork.training.checkpoints import TimeIsUp
 from stitchwork.training.config import Config
 from stitchwork.training.config_file import config_text
 from stitchwork.training.earlier_runs import starting_weights
-from stitchwork.training.run_folder import FORMAT, STUDY, identity, link_as_latest
+from stitchwork.training.run_folder import FORMAT, STUDY, identity, link_as_latest, read_state
 from stitchwork.training.trainer import make_trainer, placement, processes
 
-BEST_CONFIG, FAILURE, RUNNING = "best.yaml", "failure.json", ".running"
+BEST_CONFIG = "best.yaml"
 MOST_JOBS = 256
 NOTABLE_SECONDS = 5
-
-
-@dataclass
-class Trial:
-    """What one process takes on at a time."""
-
-    name: str
-    folder: Path
-    run: Callable[[bool], str]  # writes RESULT, and returns a line about it; the flag asks for a process of its own
-    seconds: float  # as estimated
-    needs: Sequence["Trial"] = field(default_factory=list)
-
-    @property
-    def is_done(self) -> bool:
-        return (self.folder / RESULT).exists()
 
 
 def digest(content: Any) -> str:
@@ -83,7 +67,7 @@ class Study:
         require(section["num_nodes"] == 1, "A trial runs on one node. Start the same command on each node instead.")
         with processes(placement(section) | {"devices": 1, "strategy": "auto"}):
             pass  # which refuses a launcher that has started several ranks
-        self.began, self.pool = time.time(), Pool.of(data)
+        self.kind, self.began, self.pool = kind, time.time(), Pool.of(data)
         limit = Timer(section["max_time"]).time_remaining()
         self.deadline = math.inf if limit is None else self.began + limit
         self.identity = config_identity(config, data) | settings | {"groups": digest(self.pool.groups.tolist())}
@@ -106,6 +90,8 @@ class Study:
     def begin(self, sources: dict[str, str], plan: Sequence[str], trials: Sequence[Trial], caching: float) -> None:
         """Print the plan. `caching` estimates the seconds that filling the cache takes."""
         continued = (self.folder / STUDY).exists()
+        if not continued:
+            self._mention_unfinished()
         write_json(self.folder / STUDY, {"format": FORMAT, "sources": sources, "identity": self.identity})
         link_as_latest(self.folder, secrets.token_hex(6))
         left = [trial for trial in trials if not trial.is_done]
@@ -113,18 +99,33 @@ class Study:
         total = duration(sum(trial.seconds for trial in left) / self.jobs)
         work = [
             f"{len(left)} of {len(trials)} trials to run, {self.jobs} at a time on {self.device.type}: roughly {total}",
-            *[f"filling the cache adds up to {duration(caching)}"] * (caching >= NOTABLE_SECONDS),
             f"each trial writes its log below {self.folder / 'trials'}",
         ]
+        if caching >= NOTABLE_SECONDS:
+            work.insert(1, f"filling the cache adds up to {duration(caching)}")
         heading = f"{'Continuing' if continued else 'Starting'} {self.folder}"
         say("\n  ".join([heading, *plan, *(work if left else [f"all {len(trials)} trials are done"])]))
+
+    def _mention_unfinished(self) -> None:
+        """The user may have meant to continue it, and a new release's defaults are a difference that nobody typed."""
+        others = sorted(self.folder.parent.glob(f"{self.kind}-*/{STUDY}"), key=lambda file: -file.stat().st_mtime)
+        for folder in (file.parent for file in others):
+            if not (folder / BEST_CONFIG).exists() and (state := read_state(folder, STUDY)):
+                ours, theirs = self.identity, state["identity"]
+                differences = [
+                    f"{key} (was {json.dumps(theirs.get(key))})" if "." in key else key
+                    for key in ours | theirs
+                    if ours.get(key) != theirs.get(key)
+                ]
+                say(f"Starting a new study. {folder} is unfinished, but differs in {abridge(differences, ', ')}.")
+                return
 
     def run(self, trials: Sequence[Trial]) -> bool:
         """Returns whether every trial has ended. If not, it says why."""
         if self.jobs > 1:
             in_processes(partial(self.work, trials), share_machine(self.jobs, self.gpus, self.ranks))
         self.work(trials)  # or what a job has left by dying
-        if left := [trial.name for trial in trials if self._is_open(trial)]:
+        if left := [trial.name for trial in trials if trial.is_open(self.began)]:
             say(
                 f"trainer.max_time is up with {len(left)} trials to go. The same command continues the study."
                 if time.time() + 1 >= self.deadline
@@ -136,58 +137,22 @@ class Study:
         """Take trials until none is free. Whoever finishes what a trial needs will find it free, so nobody waits."""
         paces: list[float] = []  # the time taken over the estimate
         with suppress(TimeIsUp), _quick_collections():
-            while time.time() < self.deadline and (claim := next(filter(None, map(self._claim, trials)), None)):
+            while time.time() < self.deadline and (claim := self._claim_next(trials)):
                 (trial, lock), began = claim, time.monotonic()
                 try:
-                    outcome = self._attempt(trial)
+                    outcome = trial.attempt(own_process=self.distributed)
                 finally:
                     lock.release()
                 times = [duration(taken := time.monotonic() - began)]
-                paces += [taken / trial.seconds] * trial.is_done
-                left = [own.seconds for own in trials if self._is_open(own)]
+                if trial.is_done:
+                    paces.append(taken / trial.seconds)
+                left = [own.seconds for own in trials if own.is_open(self.began)]
                 if left and len(paces) > 1:  # the first may have filled the cache
                     times.append(f"about {duration(sum(left) * fmean(paces[1:]) / min(self.jobs, len(left)))} left")
                 say(f"[{len(trials) - len(left)}/{len(trials)}] {trial.name}: {outcome} ({', '.join(times)})")
 
-    def failure(self, trial: Trial) -> str | None:
-        """Why a trial has no result. One that failed before this launch is tried again, as the cause may be gone."""
-        if trial.is_done:
-            return None
-        with suppress(FileNotFoundError):
-            failure = json.loads((trial.folder / FAILURE).read_bytes())
-            return failure["error"] if failure["time"] >= self.began else None
-        return next((f"It starts from {own.name}, which failed." for own in trial.needs if self.failure(own)), None)
-
-    def _is_open(self, trial: Trial) -> bool:
-        return not trial.is_done and not self.failure(trial)
-
-    def _claim(self, trial: Trial) -> tuple[Trial, FileLock] | None:
-        if not self._is_open(trial) or not all(own.is_done for own in trial.needs):
-            return None
-        lock = FileLock(trial.folder / ".lock", timeout=0)
-        with suppress(Timeout):
-            lock.acquire()
-            if self._is_open(trial):  # still
-                return trial, lock
-            lock.release()
-        return None
-
-    def _attempt(self, trial: Trial) -> str:
-        # A trial that was running when its process died may be the cause, so it does not get the chance again.
-        suspect = (trial.folder / RUNNING).exists()
-        (trial.folder / FAILURE).unlink(missing_ok=True)
-        write_text(trial.folder / RUNNING, "")
-        try:
-            return trial.run(self.distributed or suspect)
-        except (Interrupted, TimeIsUp):
-            raise
-        except Exception as error:  # whatever one trial does wrong, the others are worth having
-            ours = isinstance(error, StitchworkError)
-            message = str(error) if ours else f"{type(error).__name__}: {first_line(error)}"
-            write_json(trial.folder / FAILURE, {"error": message, "time": time.time()})
-            return f"failed. {message}"
-        finally:
-            (trial.folder / RUNNING).unlink(missing_ok=True)
+    def _claim_next(self, trials: Sequence[Trial]) -> tuple[Trial, FileLock] | None:
+        return next(((trial, lock) for trial in trials if (lock := trial.claim(self.began))), None)
 
     def write_best(self, config: Config, comment: str) -> Path:
         write_text(self.folder / BEST_CONFIG, f"# {comment}\n{config_text(config)}")

@@ -63,7 +63,8 @@ class Progress(RunCheckpoints):
     def keep_if_best(self, trainer: L.Trainer, model: Any) -> None:
         self.validated_step = trainer.global_step
         self.note(model.scores)
-        done = round(100 * trainer.global_step / trainer.estimated_stepping_batches)
+        # Never 0, which a search over folds would take for the end of the fold before.
+        done = max(round(100 * trainer.global_step / trainer.estimated_stepping_batches), 1)
         if self.metric in self.best:
             self.curve.append([done, self.best[self.metric]])
         if self.judge and on_first_rank(partial(self.judge, done, self.best)):

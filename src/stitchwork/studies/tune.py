@@ -21,8 +21,9 @@ from stitchwork.studies.changes import changed, value_at
 from stitchwork.studies.costs import estimate_training, sample_batch
 from stitchwork.studies.rows import StudyData, prepare_rows
 from stitchwork.studies.space import SETTINGS, Space, read_space
-from stitchwork.studies.study import Study, Trial
+from stitchwork.studies.study import Study
 from stitchwork.studies.training_run import RESULT, Scores, TrainingRun, read_result
+from stitchwork.studies.trial import Trial
 from stitchwork.studies.tune_page import BASELINE, as_text, write_page, write_table
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.earlier_runs import pin_sources
@@ -65,6 +66,7 @@ def tune(
     options = {"sampler": sampler, "trials": trials, "folds": folds, "prune": prune, "metric": metric}
     asked = read_space(space, config, options | {"direction": direction, "baseline": baseline})
     data, model = prepare_rows(config, None)
+    # These texts name the study's folder, so the fields of Space and Range are part of the stored format.
     essentials = {key: str(value) for key, value in vars(asked).items() if key not in ("trials", "baseline")}
     study = Study("tune", config, data, {"search": essentials}, jobs)
     build(model, data, config)
@@ -100,17 +102,14 @@ def _require_metric(metric: str, model: MultiTaskModel, data: StudyData) -> None
     """Only scoring tells what a task's metrics are called, so this scores a few rows."""
     names, photos = ["val/score", "val/loss"], data.photos["val"]
     if metric not in names:
-        batch, scorer = (
-            sample_batch(photos, np.unique(photos.labelled.argmax(axis=0)), model.device),
-            Scorer(data.tasks),
-        )
+        batch = sample_batch(photos, np.unique(photos.labelled.argmax(axis=0)), model.device)
+        scorer = Scorer(data.tasks)
         with torch.no_grad():
             scorer.add(model.eval().predict_step(batch), batch)
         scorer.finish("val")
         for task, (rows, outputs, targets) in zip(data.tasks, scorer.scored, strict=True):
-            names += (
-                [f"val/{task.name}/{name}" for name in ("loss", *task.metrics(outputs, targets))] if len(rows) else []
-            )
+            if len(rows):
+                names += [f"val/{task.name}/{name}" for name in ("loss", *task.metrics(outputs, targets))]
     require(metric in names, f"metric: there is no {metric!r}. {suggest(metric, names)}")
 
 
@@ -132,13 +131,10 @@ class Tuning:
         values: list[float] = []
         runs, curve = [], []
         for fold, rows in enumerate(self.splits):
-            name, subfolder = (
-                (f"{folder.name}, fold {fold + 1}", f"fold-{fold + 1}") if self.space.folds else (folder.name, "run")
-            )
+            name = f"{folder.name}, fold {fold + 1}" if self.space.folds else folder.name
+            subfolder = folder / (f"fold-{fold + 1}" if self.space.folds else "run")
             judge = partial(self._is_hopeless, list(values)) if self.space.prune and number is not None else None
-            training = TrainingRun(
-                name, folder / subfolder, self.study.placed(config), rows, metric=metric, judge=judge
-            )
+            training = TrainingRun(name, subfolder, self.study.placed(config), rows, metric=metric, judge=judge)
             runs.append(run := training.result(own_process))
             require(metric in run["best"], f"{metric} is undefined for this trial.")
             curve += [[100 * fold + done, fmean([*values, value])] for done, value in run["curve"]]
@@ -192,5 +188,5 @@ class Tuning:
             "state": "failed" if result is None else "pruned" if result.pop("pruned") else "complete",
             "settings": tried or {key: value_at(self.config, key) for key in self.space.parameters},
             **(result or {"value": None, "by_fold": [], "curve": [], "scores": {}, "seconds": None}),
-            "error": self.study.failure(trial),
+            "error": trial.failure(self.study.began),
         }
