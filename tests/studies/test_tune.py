@@ -20,6 +20,7 @@ from stitchwork.studies.processes import share_machine
 from stitchwork.studies.search import Search
 from stitchwork.studies.space import SETTINGS, Range, Space, read_space
 from stitchwork.studies.training_run import Progress
+from stitchwork.studies.trial import RUNNING, Trial
 
 RATES = {"model.lr": [1e-6, 1e-2]}
 SPACES = REPOSITORY / "configs/spaces"
@@ -147,7 +148,7 @@ def test_a_signal_stops_the_study_and_the_same_command_goes_on_from_that_step(cl
 
 def test_jobs_share_the_trials_and_make_up_for_one_that_is_killed(config, undisturbed, no_plots):
     Path("signal").write_text(str(int(signal.SIGKILL)))
-    study = stitchwork.tune(config, watched("Notes", "SignalOnce"), space=RATES, jobs=2)
+    study = stitchwork.tune(config, watched("Notes", "SignalOnce", "AboveSuspicion"), space=RATES, jobs=2)
     assert scores(study).equals(undisturbed)
     assert len(read_notes(study)) == 3 and Path("signalled").exists()
 
@@ -157,6 +158,12 @@ def test_a_new_study_says_how_an_unfinished_one_differs(cli, config):
     assert "unfinished" not in cli(*command, "--model.dropout=0.25").succeeded().out
     out = " ".join(cli(*command, "--model.dropout=0.5").succeeded().out.split())
     assert "is unfinished, but differs in model.init_args.dropout (was 0.25)." in out
+
+
+def test_a_trial_whose_process_died_gets_one_of_its_own(tmp_path):
+    trial = Trial("first", tmp_path, lambda own_process: f"{own_process}, {(tmp_path / RUNNING).exists()}", 1)
+    (tmp_path / RUNNING).touch()
+    assert [trial.attempt(own_process=False) for _ in range(2)] == ["True, True", "False, True"]
 
 
 def test_a_trial_that_another_process_holds_is_left_to_it(cli, config, no_plots):

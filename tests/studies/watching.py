@@ -36,6 +36,13 @@ class SignalOnce(L.Callback):
                 os.kill(os.getpid(), int(Path("signal").rename("signalled").read_text()))
 
 
+class AboveSuspicion(L.Callback):
+    """A killed trial of `tune` is then taken up again without the seconds that a process of its own takes to start."""
+
+    def on_train_start(self, trainer, model):
+        Path(trainer.default_root_dir).with_name(".running").unlink()
+
+
 class FailSeedOne(L.Callback):
     def on_train_start(self, trainer, model):
         if model.seed == 1:
