@@ -72,11 +72,17 @@ def test_equal_rows_are_split_and_scored_as_separate_examples(rows):
     assert stitchwork.test(folder / "best.ckpt", {"table": "new.csv"})["test/total/count"] == 100
 
 
-def test_an_earlier_run_is_not_reused_with_other_columns(cli, rows):
-    best = str(stitchwork.fit(settings()) / "best.ckpt")
-    cli("fit", settings(features=["x_a"], split_from=best)).refused("data.features")
+def test_an_earlier_run_is_reused_only_with_its_own_columns_and_rows(cli, rows):
+    first = stitchwork.fit(settings())
+    best = str(first / "best.ckpt")
+    named = stitchwork.fit(settings(features=list(rows)[:4], split_from=best, split_seed=1))
+    assert read_cells(named / "split.csv").equals(read_cells(first / "split.csv"))
+    rows.assign(x_new=rows["x_b"] * 2).to_csv("rows.csv", index=False)
+    cli("fit", settings(split_from=best)).refused("Only one of them has x_new", "data.features")
+    rows.assign(x_a=rows["x_a"] + 0.5).to_csv("rows.csv", index=False)
+    cli("fit", settings(split_from=best)).refused("knows none of these rows")
     rows.iloc[:, ::-1].to_csv("rows.csv", index=False)
-    cli("fit", settings(), {"model": {"init_args": {"init_from": best}}}).refused("x_a, x_b")
+    cli("fit", settings(), {"model": {"init_args": {"init_from": best}}}).refused("x_a, x_b", "same order")
 
 
 @pytest.mark.parametrize(

@@ -38,3 +38,9 @@ def test_another_seed_gives_another_split():
 def test_rows_link_through_any_key_but_not_through_empty_cells():
     links = link_rows([pd.Series([1, 1, 2, 3, 4]), pd.Series(["", "a", "a", "", ""])])
     assert links[0] == links[1] == links[2] and len(set(links)) == 3
+
+
+def test_a_hundred_small_classes_all_reach_every_split():
+    species = np.arange(3000) // 30
+    counts = pd.crosstab(species, generate_splits(np.arange(3000), [species, np.arange(3000) % 2], 0.15, 0.15, 0))
+    assert set(counts[TRAIN]) == {21} and set(counts[VAL]) == set(counts[TEST]) == {4, 5}

@@ -15,7 +15,7 @@ ONE_STEP = {"trainer": {"max_steps": 1}}
 
 
 def single_task_run(config, name, **data):
-    return stitchwork.fit(config, {"data": {"tasks": {name: TASKS[name]}, **data}}) / "best.ckpt"
+    return stitchwork.fit(config, {"data": {"tasks": {name: TASKS[name]}, **data}}, ONE_STEP) / "best.ckpt"
 
 
 def test_towers_start_from_single_task_runs_and_keep_their_split(config):
@@ -36,10 +36,10 @@ def test_towers_start_from_single_task_runs_and_keep_their_split(config):
 
 @pytest.mark.parametrize("cls", ["SharedTrunk", "CrossStitch"])
 def test_a_warm_start_with_a_task_added_keeps_what_the_old_tasks_predict(config, cls):
-    earlier = stitchwork.fit(config, model_settings(cls, backbone="test_convnext"))
+    earlier = stitchwork.fit(config, model_settings(cls, backbone="test_convnext"), ONE_STEP)
     tasks = {"digit": "Multiclass", **TASKS}
     still = model_settings(cls, backbone="test_convnext", init_from=str(earlier / "best.ckpt"), lr=1e-30)
-    later = stitchwork.fit(config, still, {"data": {"tasks": tasks}, "trainer": {"max_steps": 1}})
+    later = stitchwork.fit(config, still, {"data": {"tasks": tasks}}, ONE_STEP)
     assert later != earlier and read_cells(later / "split.csv").equals(read_cells(earlier / "split.csv"))
     for name in TASKS:
         key = f"val/{name}/loss"
@@ -78,7 +78,7 @@ def test_new_photos_of_a_training_group_are_not_scored(config, tmp_path):
 
 
 def test_a_run_that_started_from_latest_is_continued_though_it_is_now_latest(cli, config, monkeypatch, tmp_path):
-    source = stitchwork.fit(config)
+    source = stitchwork.fit(config, ONE_STEP)
     warm = [config, model_settings(init_from="runs/latest/best.ckpt"), using("Saboteur")]
     monkeypatch.setenv("SABOTAGE", json.dumps({"step": 3, "signal": signal.SIGTERM}))
     cli("fit", *warm).refused("after step 3")

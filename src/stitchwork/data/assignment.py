@@ -1,12 +1,14 @@
 """Giving every row its split: from the user, from an earlier run, or newly generated."""
 
 from collections.abc import Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from stitchwork.data.settings import DataSettings
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import TEST, TRAIN, UNASSIGNED, VAL, generate_splits, link_rows
 from stitchwork.data.survey import Survey
@@ -14,19 +16,21 @@ from stitchwork.data.table import select_columns
 from stitchwork.errors import abridge, require
 from stitchwork.tasks.cells import as_names
 
-SplitRecord = dict[str, Tensor]
-"""A run's splits, as a checkpoint stores them: `photos` holds hashes of the files' bytes, `splits` their splits."""
+
+class SplitRecord(TypedDict):
+    """The splits of a run, as its checkpoints store them, or of several runs together."""
+
+    photos: Tensor  # hashes of the files' bytes, or of the rows' numbers
+    splits: Tensor
+    columns: NotRequired[dict[str, list[str]]]  # by checkpoint, those of its `data.features`; not stored here
 
 
 def assign_splits(
+    data: DataSettings,
     rows: Rows,
     survey: Survey,
-    group: str | None,
     strata: Sequence[np.ndarray],
     labels: Sequence[pd.Series],
-    val_share: float,
-    test_share: float,
-    seed: int,
     known: SplitRecord | None,
 ) -> None:
     """Fill in `rows.splits`, keeping to the `known` splits of earlier runs.
@@ -35,8 +39,10 @@ def assign_splits(
     Copies and near-copies of one photo stay together, as groups do.
     """
     contents, keys = survey.contents, [pd.Series(survey.copies)]
-    if group:
-        column = select_columns(rows.cells, [group], "data.group").iloc[:, 0]
+    if known:
+        _require_same_columns(rows, known)
+    if data.group:
+        column = select_columns(rows.cells, [data.group], "data.group").iloc[:, 0]
         _refuse_split_groups(as_names(column), rows.splits)
         keys.append(group_names(column))
     given = (rows.splits != UNASSIGNED).all()
@@ -47,11 +53,17 @@ def assign_splits(
         return
     free = rows.splits != TEST
     groups = link_rows([key[free] for key in keys])
-    splits = generate_splits(groups, [own[free] for own in strata], val_share, 0 if given else test_share, seed)
+    test_share = 0 if given else data.test_share
+    splits = generate_splits(groups, [own[free] for own in strata], data.val_share, test_share, data.split_seed)
     for names in labels:
         _train_on_every_class(names[free[names.index]], np.cumsum(free) - 1, groups, splits)
     if known:
         earlier = inherited_splits(known, contents[free], groups)
+        require(
+            not data.split_from or (earlier != UNASSIGNED).any(),
+            f"data.split_from: {data.split_from} knows none of these {data.unit}, so it has no split for them. "
+            "If they were resized or edited since, copy the `split` column of that run's split.csv into the table.",
+        )
         splits = np.where(earlier == UNASSIGNED, splits, earlier)
     require(
         TRAIN in splits and VAL in splits,
@@ -74,6 +86,20 @@ def inherited_splits(record: SplitRecord, contents: np.ndarray, groups: np.ndarr
     """As `recorded_splits`, but a group's new photos follow its old ones. Training wins where old ones disagree."""
     earlier = pd.Series(recorded_splits(record, contents)).replace(UNASSIGNED, np.nan)
     return earlier.groupby(groups).transform("min").fillna(UNASSIGNED).to_numpy(dtype=int)
+
+
+def _require_same_columns(rows: Rows, known: SplitRecord) -> None:
+    """A row of numbers is known by those numbers, and a first layer knows them by their order."""
+    ours = [] if rows.numbers is None else list(rows.numbers.columns)
+    for path, theirs in known.get("columns", {}).items():
+        takes = [f"the columns {abridge(own, ', ')}" if own else "photos" for own in (theirs, ours)]
+        odd = sorted(set(map(str.lower, theirs)) ^ set(map(str.lower, ours)))
+        detail = f" Only one of them has {abridge(odd, ', ')}." if odd and ours and theirs else ""
+        require(
+            list(map(str.lower, theirs)) == list(map(str.lower, ours)),
+            f"{path} took {takes[0]}, but this run takes {takes[1]}.{detail} Give `data.features` the same columns "
+            "in the same order, or remove `init_from` and `split_from`; a `split` column keeps a split.",
+        )
 
 
 def _refuse_scoring_trained_photos(rows: Rows, contents: np.ndarray, known: SplitRecord) -> None:

@@ -43,9 +43,8 @@ class Features:
             rows = pd.DataFrame(np.asarray(rows), columns=self.columns)
         require(len(rows), "There are no rows to predict on.")
         table = select_columns(rows.rename(columns=str), self.columns, "data.features")
-        if all(kind.kind in "biuf" for kind in table.dtypes) and not (table.astype(float).abs() > LARGEST).any(
-            axis=None
-        ):
+        numeric = all(kind.kind in "biuf" for kind in table.dtypes)
+        if numeric and not (table.astype(float).abs() > LARGEST).any(axis=None):
             return table.to_numpy(np.float32, na_value=np.nan)
         text = table.astype("str").fillna("").set_axis([f"row {place}" for place in range(len(table))])
         return read_numbers(text, self.columns).to_numpy()

@@ -1,6 +1,5 @@
 """What is suspect in the data and spoils the scores, but does not stop training."""
 
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN
+from stitchwork.data.table import plain_heading
 from stitchwork.errors import abridge
 
 
@@ -62,7 +62,7 @@ def similar_spellings(labels: dict[str, pd.Series], places: pd.Index) -> Finding
     for task, names in labels.items():
         counts, spellings = names.value_counts(), dict[str, list[str]]()
         for position, name in names.drop_duplicates().items():
-            plain = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")
+            plain = plain_heading(name).replace(" ", "").rstrip(".")
             spellings.setdefault(plain, []).append(f"{name!r} ({counts[name]:,}×, first in {places[position]})")
         cases += [f"{task}: {' and '.join(alike)}" for alike in spellings.values() if len(alike) > 1]
     return Finding(

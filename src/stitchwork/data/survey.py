@@ -99,9 +99,8 @@ def _decode(files: pd.Index, chosen: np.ndarray, entries: np.ndarray, cache: Sur
             image, extremes = read_with_extremes(path, at_least=4 * SIDE)
             thumbnails[index] = thumbnail(image)
             with Path(path).open("rb") as file:
-                entries["content"][index] = int.from_bytes(
-                    hashlib.file_digest(file, "sha256").digest()[:8], signed=True
-                )
+                digest = hashlib.file_digest(file, "sha256").digest()
+            entries["content"][index] = int.from_bytes(digest[:8], signed=True)
             entries["extremes"][index] = extremes or np.nan
 
     def decode_chunk(start: int) -> None:
@@ -115,11 +114,8 @@ def _decode(files: pd.Index, chosen: np.ndarray, entries: np.ndarray, cache: Sur
     pool = ThreadPoolExecutor(min(16, usable_cores()))
     try:
         done = pool.map(decode_chunk, starts)
-        list(
-            track(
-                done, "Checking photos", len(starts), console=console, transient=True, disable=not console.is_terminal
-            )
-        )
+        hidden = not console.is_terminal
+        list(track(done, "Checking photos", len(starts), console=console, transient=True, disable=hidden))
     finally:
         pool.shutdown(cancel_futures=True)
     return faults

@@ -40,9 +40,9 @@ def check(*configs: str | Path | Config) -> Checked:
 
     tasks = [task for task in data.tasks if task.name in found.labels]
     classes = {
-        task.name: class_counts(found.labels[task.name], has_label(task, rows), rows.splits, data.draws)
-        for task in data.tasks
-        if len(found.labels.get(task.name, ()))
+        task.name: class_counts(found.labels[task.name], has_label(task, rows), rows.splits, found.draws)
+        for task in tasks
+        if len(found.labels[task.name])
     }
     covered = coverage(tasks, rows)
     findings = [
@@ -60,7 +60,8 @@ def check(*configs: str | Path | Config) -> Checked:
 
     folder = Path(config["trainer"]["default_root_dir"] or ".") / "check"
     _save_findings([Finding("Unusable photos", survey.fault_lines()), *findings], folder / "findings.csv")
-    say(f"\nEvery finding is listed in {folder / 'findings.csv'}.")
+    suspect = findings or not survey.usable.all()
+    say(f"\nEvery finding is listed in {folder / 'findings.csv'}." if suspect else "")
     if not data.features and len(training := rows.take(survey.usable & (rows.splits <= TRAIN))):
         seed = config["seed_everything"]
         save_sample_sheet(training, found.fitted, spec.preprocessing, data.augment, seed, folder / "samples.png")

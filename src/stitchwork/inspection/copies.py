@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from stitchwork.data.examination import cells_of
 from stitchwork.data.findings import Finding, describe_rows, describe_with_splits, sets_that_differ
-from stitchwork.data.module import cells_of
 from stitchwork.data.sources import Rows
 from stitchwork.data.survey import Survey
 from stitchwork.tasks import Task

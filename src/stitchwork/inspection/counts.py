@@ -6,8 +6,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
+from stitchwork.data.examination import cells_of
 from stitchwork.data.findings import Finding
-from stitchwork.data.module import cells_of
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN
 from stitchwork.tasks import Task

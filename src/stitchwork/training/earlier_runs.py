@@ -54,17 +54,15 @@ def starting_weights(config: Config) -> list[str]:
 def earlier_split(config: Config) -> SplitRecord | None:
     """The split to keep. A warm start must not be scored on photos that its weights were trained on."""
     paths = [*filter(None, [config["data"]["split_from"]]), *start_paths(config)]
-    records = {path: read_start(path).checkpoint[KEY]["split"] for path in paths}
-    if not records:
+    runs = {path: read_start(path).checkpoint[KEY] for path in paths}
+    if not runs:
         return None
-    for path in paths:  # rows of numbers are known by those numbers, and a first layer by their order
-        theirs = read_start(path).checkpoint[KEY]["config"]["data"].get("features")
-        require(
-            theirs == config["data"]["features"],
-            f"{path} has `data.features: {theirs}`, so its split and weights cannot be reused with others. "
-            "Use the same, or remove `init_from` and `split_from`; a `split` column keeps a split.",
-        )
-    merged = {key: torch.cat([record[key] for record in records.values()]) for key in ("photos", "splits")}
+    records = {path: run["split"] for path, run in runs.items()}
+    merged = SplitRecord(
+        photos=torch.cat([record["photos"] for record in records.values()]),
+        splits=torch.cat([record["splits"] for record in records.values()]),
+        columns={path: run["spec"].get("features", {}).get("columns", []) for path, run in runs.items()},
+    )
     for path, record in records.items():
         photos = record["photos"].numpy()
         require(
