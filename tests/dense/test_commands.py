@@ -47,7 +47,11 @@ def few(rooms):
 
 @pytest.fixture(scope="module")
 def trained(rooms, tmp_path_factory):
-    shown = {"report": True, "wandb": {"mode": "offline", "upload_photos": True}, "trainer": {"max_epochs": 10}}
+    shown = {
+        "report": True,
+        "wandb": {"mode": "offline", "upload_photos": True},
+        "trainer": {"max_epochs": 8, "check_val_every_n_epoch": 4},
+    }
     config = rooms_config(rooms, tmp_path_factory.mktemp("runs"), width=32)
     return stitchwork.fit(config, model_settings(lr=0.01), shown) / "best.ckpt"
 

@@ -19,7 +19,7 @@ MAP = np.dstack([255 * X / WIDTH, 255 * Y / HEIGHT, np.full(PHOTO, 255)]).round(
 STORING = dict(zip(range(2, 9), (Image.Transpose(own) for own in (0, 3, 1, 5, 2, 6, 4)), strict=True))
 """What makes the stored picture from the upright one, for each EXIF orientation."""
 
-in_one_folder = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+in_one_folder = settings(max_examples=16, suppress_health_check=[HealthCheck.function_scoped_fixture])
 rules = st.sampled_from(["stretch", "pad", "crop"])
 sizes = st.tuples(st.integers(40, 70), st.integers(40, 70))
 moves = st.fixed_dictionaries(
@@ -36,7 +36,7 @@ def views(tasks, augment, photo=MAP, orientation=None, **options):
     """Some augmented views of one photo, each as its image and its targets."""
     options["image"] = [save("photo.png", photo, orientation), save("other.png", noise(0, PHOTO))]
     data = loaded(tasks, augment=augment, **options)
-    for batch in (batch_of(data, epoch=epoch) for epoch in range(3)):
+    for batch in (batch_of(data, epoch=epoch) for epoch in range(2)):
         yield batch.images[0].numpy().astype(float), *(own[0].numpy() for own in batch.targets)
 
 

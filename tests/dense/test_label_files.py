@@ -29,6 +29,7 @@ MASKS = {
     "grey as colour": lambda: [save("a.png", np.dstack([CLASSES] * 3))],
     "array": lambda: [save("a.npy", CLASSES.astype(np.float64))],
     "palette of two bits": lambda: [save("a.png", with_palette(CLASSES, COLOURS[::-1]), bits=2)],
+    "lossless WebP": lambda: [save("a.webp", CLASSES, lossless=True)],
     "colour": lambda: [save("a.png", COLOURS[CLASSES]), save("b.png", 0 * CLASSES)],
     "clear background": lambda: [save("a.png", np.uint8([[9, 9, 9, 0], [0, 160, 0, 255], [255, 0, 0, 255]])[CLASSES])],
     "palettes in each file's own order": lambda: [
@@ -61,6 +62,13 @@ SOFT = {
 def test_soft_and_compressed_edges_make_no_classes_of_their_own(form):
     fitted, target = read_back("Segmentation", [SOFT[form]()], LARGE)
     assert len(fitted.classes) == 2 and np.mean(target == DISC + 1) > 0.99
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.webp", {}), ("a.avif", {}), ("a.tif", {"compression": "jpeg"})])
+def test_any_lossy_file_may_hold_black_and_white_but_not_indices(name, options):
+    assert np.mean(read_back("Segmentation", [save(name, WHITE, **options)], LARGE)[1] == DISC + 1) > 0.99
+    with pytest.raises(StitchworkError, match="Save them as PNG"):
+        read_back("Segmentation", [save(f"indices/{name}", CLASSES, **options)])
 
 
 def test_a_colour_jpeg_needs_its_colours_listed():
@@ -177,6 +185,7 @@ def test_each_folders_own_file_describes_its_photos_and_categories_go_by_name():
         ({"0.png": [[2, 2, 3, 3]]}, SIZE, "namesakes"),
         ({"a/0.png": []}, SIZE, "No training photo has a box"),
         ({"a/0.png": [[]]}, SIZE, "no `bbox`"),
+        ({"a/0.png": [[1, None, 2, 3]]}, SIZE, "no `bbox`"),
         ({"0.jpg": []}, SIZE, "No `file_name`"),
         (None, SIZE, "boxes.json cannot be read as COCO JSON"),
     ],
@@ -186,6 +195,31 @@ def test_unusable_boxes_are_named(boxes, size, message):
     with pytest.raises(StitchworkError, match=message):
         photos = [save("a/0.png", noise(0)), save("b/0.png", noise(1))]
         loaded({"boxes": task("Detection", annotations="boxes.json")}, image=photos)
+
+
+RESAVED = {
+    "with a byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "in UTF-16": lambda text: text.encode("utf-16"),
+    "numbers as floats": lambda text: text.replace('_id": 7', '_id": 7.0').replace(": 3,", ": 3.0,").encode(),
+    "numbers as text": lambda text: text.replace('"id": 3', '"id": "3"').replace("24", '"24.0"').encode(),
+    "a name in another case": lambda text: text.replace("0.png", "0.PNG ").encode(),
+}
+
+
+@pytest.mark.parametrize("form", RESAVED)
+def test_a_resaved_coco_file(form):
+    file = Path(write_coco({"0.png": [[2, 3, 10, 5]], "1.png": []}))
+    file.write_bytes(RESAVED[form](file.read_text()))
+    data = loaded({"boxes": task("Detection", annotations=str(file))}, other=[1, 2])
+    assert data.tasks[0].category_ids == [3]
+    assert batch_of(data).targets[0][0, 0].tolist() == pytest.approx([2, 3, 12, 8, 0, 0])
+
+
+def test_two_categories_with_one_id_are_refused():
+    file = Path(write_coco({"0.png": [[2, 3, 10, 5]]}))
+    file.write_text(file.read_text().replace('"spot"}', '"spot"}, {"id": 3, "name": "hole"}'))
+    with pytest.raises(StitchworkError, match="categories have the same id"):
+        loaded({"boxes": task("Detection", annotations=str(file))}, other=[1, 2])
 
 
 def test_two_files_that_disagree_about_a_photo_are_named():

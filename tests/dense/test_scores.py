@@ -170,3 +170,19 @@ def test_the_mirror_image_of_mirrored_normals_changes_nothing():
     normals = torch.nn.functional.normalize(torch.randn(1, 3, 4, 6))
     mirrored = normals.flip(-1) * torch.tensor([1, -1, 1]).view(3, 1, 1)
     torch.testing.assert_close(Normals("away left up").with_mirrored(normals, mirrored), normals)
+
+
+def test_an_overlays_legend_shows_the_classes_that_are_labelled_or_predicted():
+    task = Segmentation(["leaf", "rust", "hole"], values=["#00ff00", "#ff0000", "#0000ff"])
+    outputs = torch.eye(3)[1].view(3, 1, 1).expand(3, 4, 8)
+    for picture in task.overlays(torch.zeros(3, 16, 32, dtype=torch.uint8), torch.ones(16, 32), outputs):
+        legend = set(map(tuple, picture[:, picture.shape[2] // 2 :].flatten(1).T.tolist()))
+        assert {(0, 255, 0), (255, 0, 0)} <= legend and (0, 0, 255) not in legend
+
+
+def test_boxes_of_several_classes_get_a_legend_of_their_colours():
+    task, image = Detection(classes=["a", "b"]), torch.zeros(3, 192, 384, dtype=torch.uint8)
+    for index in (-1, 0, 1):  # no box, then one of each class
+        (picture,) = task.overlays(image, torch.tensor([[5.0, 5, 50, 50, index, 0]]))
+        legend = set(map(tuple, picture[:, 192:].flatten(1).T.tolist()))
+        assert legend == {(255, 255, 255)} if index < 0 else tuple(picture[:, 5, 5].tolist()) in legend

@@ -10,6 +10,8 @@ from tests.photos import config_for, save_scenes, scene, write_table
 
 import stitchwork
 from stitchwork.data import survey
+from stitchwork.data.splits import TRAIN
+from stitchwork.training.config import make_data
 
 SPLITS = ["train"] * 28 + ["val"] * 6 + ["test"] * 6
 KIND = {"kind": "Multiclass"}
@@ -17,6 +19,12 @@ KIND = {"kind": "Multiclass"}
 
 def cases(checked, topic):
     return [case for finding in checked.findings if finding.topic.startswith(topic) for case in finding.cases]
+
+
+def examined(tasks, **settings):
+    """What `check` starts from, at a tenth of its cost."""
+    tasks = {name: {"class_path": kind} for name, kind in tasks.items()}
+    return make_data({"table": "labels.csv", "tasks": tasks, "augment": None, **settings}).examine()
 
 
 def plant_copy(original, copy):
@@ -81,15 +89,19 @@ def test_generated_splits_keep_copies_together():
     write_table(kind=["a", "b", "c"])
     for index in range(20):
         plant_copy(index, index + 20)
-    for seed in range(3):
-        checked = stitchwork.check(config_for(KIND, split_seed=seed))
-        assert len(cases(checked, "Near")) == 20 and not cases(checked, "Photos with a copy")
+    checked = stitchwork.check(config_for(KIND))
+    assert len(cases(checked, "Near")) == 20 and not cases(checked, "Photos with a copy")
+    for seed in (1, 2):
+        splits = examined(KIND, split_seed=seed).rows.splits
+        assert (splits[:20] == splits[20:]).all()
 
 
 def test_a_generated_split_trains_on_every_label_of_a_delimited_cell():
     write_table(tags=["a", "a;b"] * 16 + [f"pair{index // 2};with{index % 4}" for index in range(8)])
     for seed in range(8):
-        assert stitchwork.check(config_for({"tags": "Multilabel"}, split_seed=seed)).classes["tags"]["train"].min() > 0
+        found = examined({"tags": "Multilabel"}, split_seed=seed)
+        tags = found.labels["tags"]
+        assert set(tags[found.rows.splits[tags.index] == TRAIN]) == set(tags) and tags.nunique() == 10
 
 
 def test_rows_are_dropped_on_request_and_listed(cli):
@@ -113,6 +125,12 @@ def test_suspect_labels_are_reported():
     assert "kind: 'miner' is absent from val" in cases(checked, "Rare")
     assert "kind: '=x' is rare in train (1), absent from val, absent from test" in cases(checked, "Rare")
     assert cases(checked, "Tasks that follow") == ["kind determines tags in 40 of the 40 rows that have both"]
+
+
+def test_a_hundred_rare_classes_are_summed_up(cli):
+    write_table(200, kind=[f"bird {index}" for index in range(100)])
+    out = cli("check", config_for(KIND)).succeeded().out
+    assert len(out.splitlines()) < 30 and "and 95 more" in out and len(read_cells("runs/check/findings.csv")) == 100
 
 
 def test_oversampling_is_shown_for_every_task(cli):

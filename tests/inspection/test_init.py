@@ -11,6 +11,7 @@ from tests.helpers import model_settings, read_metrics
 from tests.photos import cycle, save_scenes, write_table
 
 import stitchwork
+from stitchwork.data.sources import rows_from_table
 from stitchwork.inspection.yaml_text import setting
 
 SMALL = (model_settings(), {"trainer": {"max_epochs": 1, "accelerator": "cpu"}, "data": {"workers": 0}})
@@ -87,7 +88,8 @@ def test_bare_ids_lead_to_photos_nearby(file, cell, pattern):
     save_scenes(file.format(i=i, kind=kinds[i - 3], suffix=["png", "jpg"][i % 2]) for i in ids)
     save_scenes(f"set/masks/{i}.png" for i in ids)
     write_table(24, "set/labels.csv", image=None, kind=kinds, id=[cell.format(i=i) for i in ids], level=[3, 4, 5])
-    data, _ = drafted("set/labels.csv")
+    data = yaml.safe_load(stitchwork.init("set/labels.csv"))["data"]
+    assert all(map(Path.is_file, map(Path, rows_from_table(Path("set/labels.csv"), data["image"], None).paths)))
     assert data["image"] == pattern and data["tasks"] == {"kind": "Binary", "level": "Ordinal"}
 
 
@@ -161,7 +163,7 @@ def test_any_text_stays_text_in_the_draft(key, value, remark):
 def test_what_cannot_be_drafted_is_explained(cli):
     Path("far").mkdir()
     pd.DataFrame({"id": ["x1", "x2"], "kind": ["a", "b"]}).to_csv("far/lost.csv", index=False)
-    cli("init", "far/lost.csv").refused("none of its columns (id, kind) leads to a photo")
+    cli("init", "far/lost.csv").refused("none of its columns (id, kind) leads to a photo", "features:", "dense")
     write_table(serial=[f"s{index}" for index in range(40)])
     cli("init", "labels.csv").refused("no column that looks like a label", "serial (an id")
     cli("init", "photos").refused("folder named after their class")

@@ -40,3 +40,9 @@ def test_a_labels_share_counts_the_rows_to_which_no_label_applies(config, own_ta
     read_cells(own_table).assign(**columns).to_csv(own_table, index=False)
     shares = stitchwork.check(config, {"data": {"table": str(own_table)}}).classes["marks"]["share of train"]
     assert shares.to_dict() == {"dot": 0.5, "frame": 0.25}
+
+
+def test_evenly_used_codes_are_classes_and_a_measured_amount_is_not(own_table):
+    cover = [*range(15), *[3, 4, 5, 6, 7] * 21]
+    data = drafted(own_table, target=[*range(20)] * 6, labels=[0, 1, 2] * 40, cover=cover)
+    assert data["tasks"] == {"target": "Multiclass", "labels": "Multiclass", "cover": "Regression"}

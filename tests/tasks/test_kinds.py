@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from torch.nn import functional
 
+from stitchwork import StitchworkError
 from stitchwork.data.spec import build_tasks
 from stitchwork.tasks import Binary, Multiclass, Multilabel, Ordinal, Regression
 
@@ -139,3 +140,26 @@ def test_a_fitted_task_survives_as_plain_data(task):
     task, _ = fitted(task, y=[1, 2, 2])
     (rebuilt,) = build_tasks({"y": task.to_plain()})
     assert vars(rebuilt) == vars(task)
+
+
+@pytest.mark.parametrize(
+    ("task", "cells", "message"),
+    [
+        (Binary(), ["yes", "No", "1", "maybe", "no"], "3, column 'y': 'maybe' is neither"),
+        (Binary(), "MFMNF", "3, column 'y': 'N' is neither 'M' nor 'F'"),
+        (Ordinal(), [0, 1, "", "n/a", 2], "3, column 'y': 'n/a' is not a number"),
+    ],
+)
+def test_a_stray_label_is_named_with_its_row(task, cells, message):
+    with pytest.raises(StitchworkError, match=message):
+        fitted(task, y=cells)
+
+
+def test_two_classes_stay_apart_though_both_could_spell_no():
+    assert fitted(Binary(classes=["N", "F"]), y="NFF")[1].tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("setting", ["classes", "columns"])
+def test_a_repeated_label_is_refused(setting):
+    with pytest.raises(StitchworkError, match=f"{setting} repeats"):
+        Multilabel(**{setting: ["a", "b", "a"]})

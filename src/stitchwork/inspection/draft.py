@@ -99,7 +99,10 @@ def _table_settings(tables: dict[str, Path]) -> tuple[list[str], bool]:
     if source is None:
         raise StitchworkError(
             f"{path}: none of its columns ({abridge(list(first), ', ')}) leads to a photo. They were looked for below "
-            f"{path.absolute().parent} and beside it. Put the table next to the photos, or correct its paths."
+            f"{path.absolute().parent} and beside it. Put the table next to the photos, or correct its paths.\n"
+            "To learn from a table's numbers instead, name its inputs and its labels in a config such as:\n"
+            f"  data: {{table: {flow(path.as_posix())}, features: [COLUMN, PREFIX*], tasks: {{LABEL: Multiclass}}}}\n"
+            "  model: {class_path: SharedTrunk, init_args: {backbone: dense}}"
         )
     table = pd.concat(parts.values())[first.columns].fillna("")
     paths = locate(image_names(table, source.image), path.parent)

@@ -8,7 +8,7 @@ from stitchwork.data.sources import Rows
 from stitchwork.inspection.counts import SHARES, split_names
 from stitchwork.reports.console import say
 
-MOST_CLASSES = 20
+MOST_CLASSES, RAREST_OF_MANY = 20, 5
 
 
 def print_counts(rows: Rows, covered: pd.DataFrame, classes: dict[str, pd.DataFrame], oversampled: bool) -> None:
@@ -21,12 +21,13 @@ def print_counts(rows: Rows, covered: pd.DataFrame, classes: dict[str, pd.DataFr
         if task not in classes:
             continue
         counts = classes[task]
-        rarest = counts[SHARES[0]].rank(method="first") <= MOST_CLASSES
+        shown = MOST_CLASSES if len(counts) <= MOST_CLASSES else RAREST_OF_MANY
+        rarest = counts[SHARES[0]].rank(method="first") <= shown
         for name, row in counts[rarest].iterrows():
             in_splits = (f"{row[split]:,.0f}" for split in sizes.index)
             table.add_row(f"  {name}", *in_splits, "", *(f"{row[share]:.1%}" for share in shares))
         if not rarest.all():
-            table.add_row(f"  and {(~rarest).sum():,} commoner classes")
+            table.add_row(f"  and {(~rarest).sum():,} more, none rarer")
     say(table)
     if oversampled:
         say("`share as drawn` is after oversampling.")

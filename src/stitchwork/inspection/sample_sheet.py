@@ -1,6 +1,7 @@
 """A picture of what the network sees."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from stitchwork.data.augment import Augment
 from stitchwork.data.dataset import Photos
-from stitchwork.data.module import cells_of
+from stitchwork.data.examination import cells_of
 from stitchwork.data.sampler import Part
 from stitchwork.data.sources import Rows
 from stitchwork.files import atomic_write
@@ -20,6 +21,7 @@ from stitchwork.tasks.labels import class_labels
 
 PHOTOS, VIEWS = 8, 5
 LARGEST_TILE, GAP, HEADING = (224, 160), 6, 30
+LARGEST_OVERLAY = (224, 448)  # with room for a legend
 
 
 def save_sample_sheet(
@@ -35,13 +37,14 @@ def save_sample_sheet(
         choices = _worth_showing(task, rows) if task else np.arange(len(rows))
         chosen = random.permutation(choices)[: max(PHOTOS // max(len(drawn), 1), 2)]
         lines += _lines(rows.take(np.isin(np.arange(len(rows)), chosen)), task, preprocessing, augment, seed)
-    width, height = (side + GAP for side in lines[0][0].size)
-    sheet = Image.new("RGB", (GAP + width * len(lines[0]), HEADING + height * len(lines)), "#404040")
+    width = GAP + max(tile.width for tiles in lines for tile in tiles)
+    tops = list(accumulate((GAP + max(tile.height for tile in tiles) for tiles in lines), initial=HEADING))
+    sheet = Image.new("RGB", (GAP + width * len(lines[0]), tops[-1]), "#404040")
     for column, heading in enumerate(["as scored", "augmented for training"]):
         ImageDraw.Draw(sheet).text((GAP + column * width, GAP), heading, "white", ImageFont.load_default(15))
-    for row, tiles in enumerate(lines):
+    for top, tiles in zip(tops, lines, strict=False):
         for column, tile in enumerate(tiles):
-            sheet.paste(tile, (GAP + column * width, HEADING + row * height))
+            sheet.paste(tile, (GAP + column * width, top))
     with atomic_write(file) as opened:
         sheet.save(opened, "PNG", compress_level=1)
 
@@ -57,7 +60,7 @@ def _lines(
 ) -> list[list[Image.Image]]:
     targets = [task.encode(cells := cells_of(task, rows))] if task else []
     readers = [task.reader(cells, targets[0])] if task else []
-    columns = []
+    columns, largest = [], LARGEST_OVERLAY if task else LARGEST_TILE
     for epoch, own in enumerate([None, *[augment] * VIEWS] if augment else [None]):
         photos = Photos(rows.paths, targets, preprocessing, own, seed, readers)
         batch = photos[Part(np.arange(len(rows)), 0, len(rows), epoch, 0)]
@@ -66,5 +69,5 @@ def _lines(
             if task
             else batch.images
         )
-        columns.append([ImageOps.contain(to_pil_image(image), LARGEST_TILE) for image in shown])
+        columns.append([ImageOps.contain(to_pil_image(image), largest) for image in shown])
     return [list(line) for line in zip(*columns, strict=True)]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 from torchmetrics.functional.classification import binary_average_precision
 
-from stitchwork.errors import abridge, require
+from stitchwork.errors import require
 from stitchwork.tasks.calibration import fit_threshold
-from stitchwork.tasks.cells import NO, YES, as_names, sorted_names
+from stitchwork.tasks.cells import NO, YES, as_names, reject, sorted_names
 from stitchwork.tasks.classification import CERTAIN, check_thresholds
 from stitchwork.tasks.exhibits import Table
 from stitchwork.tasks.multiclass import Multiclass
@@ -32,24 +32,30 @@ class Binary(Multiclass):
         self.threshold = threshold
 
     def names(self, cells: pd.DataFrame) -> pd.Series:
-        """The cells, with all spellings of yes made one, and likewise of no."""
+        """The cells, with all spellings of yes made one, and likewise of no. Beside M and F, N is no such spelling."""
         names = as_names(cells.iloc[:, 0])
-        for spellings in (YES, NO):
-            meant = names.str.casefold().isin(spellings)
-            if known := [name for name in self.classes or sorted_names(names[meant]) if name.casefold() in spellings]:
-                names = names.mask(meant, known[0])
-        return names
+        found = self.classes or sorted_names(names.unique())
+        yes, no = ([name for name in found if name.casefold() in spellings] for spellings in (YES, NO))
+        if not (yes and no):
+            return names
+        folded = names.str.casefold()
+        return names.mask(folded.isin(YES), yes[0]).mask(folded.isin(NO), no[0])
 
     def find_classes(self, found: list[str]) -> list[str]:
         return sorted(found, key=lambda name: (name.casefold() in YES) - (name.casefold() in NO))
 
     def fit(self, cells: pd.DataFrame) -> None:
-        super().fit(cells)
         require(
-            len(self.classes) == 2,
-            f"Binary takes two classes, but there are {len(self.classes)}: {abridge(self.classes, ', ')}. "
-            "Correct the labels, or use Multiclass.",
+            len(self.classes) <= 2, f"Binary takes two classes, but `classes` lists {self.classes}. Use Multiclass."
         )
+        if not self.classes:
+            names = self.names(cells)
+            usual = names[names != ""].value_counts().index[:2].tolist()
+            remedy = "Binary takes two classes. Correct it, list it in `data.missing`, or use Multiclass."
+            reject(
+                names, ~names.isin(usual).to_numpy(), lambda _: f"is neither {usual[0]!r} nor {usual[1]!r}. {remedy}"
+            )
+        super().fit(cells)
 
     @property
     def outputs(self) -> list[str]:

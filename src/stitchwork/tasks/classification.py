@@ -11,7 +11,7 @@ from torch import Tensor
 from stitchwork.errors import require, suggest
 from stitchwork.tasks.base import Task
 from stitchwork.tasks.calibration import reliability_chart
-from stitchwork.tasks.cells import reject
+from stitchwork.tasks.cells import names_from_config, reject
 from stitchwork.tasks.exhibits import Chart, Table
 
 Name = str | int | float
@@ -83,12 +83,12 @@ class Classification(Task, ABC):
     def class_table(self, figures: dict[str, float], **more: Sequence[float]) -> Table:
         names = ["precision", "recall", "f1", "support"]
         rows: list[list[Any]] = [
-            [label, *(None if np.isnan(value := figures[f"{name}_{label}"]) else value for name in names), *rest]
+            [label, *(figures[f"{name}_{label}"] for name in names), *rest]
             for label, *rest in zip(self.classes, *more.values(), strict=True)
         ]
         many = len(rows) > MOST_CLASSES_AT_A_GLANCE
         if many:
-            rows.sort(key=lambda row: np.inf if row[3] is None else row[3])
+            rows.sort(key=lambda row: np.inf if np.isnan(row[3]) else row[3])
         return Table("By class", ["class", *names, *more], rows, "The lowest F1 comes first." if many else "")
 
     def calibration_chart(self, outputs: Tensor, targets: Tensor) -> Chart:
@@ -98,6 +98,13 @@ class Classification(Task, ABC):
         return reliability_chart(
             lambda own: self.decisions(self.probabilities(outputs / own), targets), temperature, note
         )
+
+
+def class_names(listed: Sequence[Name] | None) -> list[str]:
+    """The `classes` of a config."""
+    names = names_from_config(listed or [])
+    require(len(set(names)) == len(names), f"classes repeats a name: {names}.")
+    return names
 
 
 def check_thresholds(thresholds: Sequence[float], setting: str) -> None:

@@ -1,5 +1,6 @@
 """What a task has to show, as plain data. The report and W&B draw it without knowing the kind of task."""
 
+import math
 from dataclasses import dataclass, field
 
 
@@ -7,9 +8,12 @@ from dataclasses import dataclass, field
 class Table:
     title: str
     columns: list[str]
-    rows: list[list[str | float | None]]  # None where undefined
+    rows: list[list[str | float | None]]  # None where undefined, which NaN becomes
     note: str = ""
     kind: str = field(default="table", init=False)
+
+    def __post_init__(self) -> None:
+        self.rows = [[None if isinstance(own, float) and math.isnan(own) else own for own in row] for row in self.rows]
 
 
 @dataclass

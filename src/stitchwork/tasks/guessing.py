@@ -19,7 +19,7 @@ NOT_LABELS = {
     "a postal code": "zip zipcode postcode postal",
     "about the labelling, not the photo": "annotator labeller labeler rater reviewer photographer fold",
 }
-CLASS_WORDS = "class label category type kind species breed variety code digit"
+CLASS_WORDS = "class classes label labels category categories type kind species breed variety code digit"
 LEVEL_WORDS = "severity grade level stage rating rank score quality stars degree"
 AMOUNT_WORDS = "count number num n age year price area weight height width length"
 SCALES = (
@@ -30,7 +30,7 @@ SCALES = (
     "xs,s,m,l,xl,xxl",
 )
 MISSING_MARKS = ("NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
-MOST_LEVELS, LEAST_FLAGS = 12, 3
+MOST_LEVELS, LEAST_FLAGS, LEAST_ROWS_PER_CODE = 12, 3, 5
 DATE = r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}( .*)?|\d\d?:\d\d(:\d\d)?"
 AMOUNT_WITH_UNIT = r"[$€£]\s?[\d.,]+|[\d.,]+(\s[^\d\s]{1,8}|[%°€]|[kmcµ]?[gm])"
 
@@ -123,7 +123,8 @@ def _guess_numbers(cells: pd.Series, heading: str) -> Guess | None:
     if (odd := ~np.isfinite(numbers)).any():
         mostly = odd.mean() < 0.1 and cells[~odd].nunique() > MOST_LEVELS
         return Guess(None, f"numbers, but {cells.index[odd][0]} holds {cells[odd].iloc[0]!r}") if mostly else None
-    values, span = np.unique(numbers), f"from {numbers.min():.10g} to {numbers.max():.10g}"
+    values, counts = np.unique(numbers, return_counts=True)
+    span = f"from {numbers.min():.10g} to {numbers.max():.10g}"
     whole = (values == values.round()).all()
     dense = whole and np.ptp(values) < 1.25 * len(values)
     if dense and len(values) == len(numbers) > MOST_LEVELS and (np.diff(numbers) > 0).all():
@@ -133,7 +134,9 @@ def _guess_numbers(cells: pd.Series, heading: str) -> Guess | None:
     if len(values) <= MOST_LEVELS and mentions(heading, LEVEL_WORDS):
         return Guess("Ordinal", f"{len(values)} levels {span}")
     counted = mentions(heading, AMOUNT_WORDS) or re.search(r"[^siu]s$", heading.casefold())  # such as `bedrooms`
-    if whole and (mentions(heading, CLASS_WORDS) or (dense and len(values) <= MOST_LEVELS and not counted)):
+    # A collection of classes has about as many photos of each. A measured amount is rarely spread so evenly.
+    even = counts.min() >= max(LEAST_ROWS_PER_CODE, counts.max() / 2) and not mentions(heading, LEVEL_WORDS)
+    if whole and (mentions(heading, CLASS_WORDS) or (dense and (len(values) <= MOST_LEVELS or even) and not counted)):
         return Guess("Multiclass", f"{len(values):,} codes {span}; if they have an order, use Ordinal")
     return Guess("Regression", f"numbers {span}")
 

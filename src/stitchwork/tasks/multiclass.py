@@ -11,8 +11,16 @@ from torchmetrics.functional import classification as scoring
 from stitchwork.errors import require
 from stitchwork.tasks.base import Rescore
 from stitchwork.tasks.calibration import calibration_error, fit_temperature
-from stitchwork.tasks.cells import as_names, names_from_config, sorted_names
-from stitchwork.tasks.classification import CERTAIN, Classification, Name, class_indices, macro_f1, per_class_figures
+from stitchwork.tasks.cells import as_names, sorted_names
+from stitchwork.tasks.classification import (
+    CERTAIN,
+    Classification,
+    Name,
+    class_indices,
+    class_names,
+    macro_f1,
+    per_class_figures,
+)
 from stitchwork.tasks.confusion import confusion_matrix
 from stitchwork.tasks.exhibits import Chart, Exhibit, Matrix, Table
 
@@ -28,8 +36,7 @@ class Multiclass(Classification):
             classes: The class names, in order. Default: those in the training rows, sorted.
         """
         super().__init__(**kwargs)
-        self.classes = names_from_config(classes or [])
-        require(len(set(self.classes)) == len(self.classes), f"classes repeats a name: {self.classes}.")
+        self.classes = class_names(classes)
 
     def names(self, cells: pd.DataFrame) -> pd.Series:
         return as_names(cells.iloc[:, 0])

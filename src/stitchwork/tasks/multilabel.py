@@ -14,13 +14,14 @@ from torchmetrics.functional import classification as scoring
 from stitchwork.errors import require
 from stitchwork.tasks.base import Rescore
 from stitchwork.tasks.calibration import calibration_error, fit_temperature, fit_threshold
-from stitchwork.tasks.cells import as_flags, as_names, names_from_config, sorted_names
+from stitchwork.tasks.cells import as_flags, as_names, sorted_names
 from stitchwork.tasks.classification import (
     CERTAIN,
     Classification,
     Name,
     check_thresholds,
     class_indices,
+    class_names,
     macro_f1,
     per_class_figures,
 )
@@ -54,11 +55,12 @@ class Multilabel(Classification):
         """
         super().__init__(**kwargs)
         self.columns = [str(column) for column in columns or []]
-        self.classes = names_from_config(classes) if classes else list(self.columns)
+        self.classes = class_names(classes) if classes else list(self.columns)
         self.separator = separator
         self.none = none
         self.thresholds = thresholds
         check_thresholds(thresholds or [], "thresholds")
+        require(len(set(self.columns)) == len(self.columns), f"columns repeats a name: {self.columns}.")
         require(separator, "separator cannot be empty.")
         require(not columns or len(self.classes) == len(columns), "classes needs one name for each of the columns.")
 

@@ -1,12 +1,13 @@
 """Classes with an order."""
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_cohen_kappa
 
 from stitchwork.errors import abridge, require
-from stitchwork.tasks.cells import are_numbers
+from stitchwork.tasks.cells import MEND, are_numbers, reject
 from stitchwork.tasks.multiclass import Multiclass
 
 
@@ -14,6 +15,14 @@ class Ordinal(Multiclass):
     """Each photo has one of several ordered levels. Numbers order themselves; list other names in `classes`."""
 
     headline = ("accuracy", "f1", "mae", "kappa")
+
+    def fit(self, cells: pd.DataFrame) -> None:
+        if not self.classes:
+            names = self.names(cells)
+            numeric = np.isfinite(pd.to_numeric(names, errors="coerce").to_numpy(np.float64, na_value=np.nan))
+            if numeric.sum() > (names != "").sum() / 2:
+                reject(names, ~numeric, lambda _: f"is not a number. {MEND} If it is a level, list all in `classes`.")
+        super().fit(cells)
 
     def find_classes(self, found: list[str]) -> list[str]:
         require(

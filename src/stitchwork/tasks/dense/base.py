@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from stitchwork.errors import abridge, require
@@ -182,10 +181,6 @@ def label_cells(labels: pd.Series, photos: pd.Series) -> pd.DataFrame:
 
 def refuse_labels(faults: list[str], count: int) -> None:
     require(not faults, f"{len(faults):,} of {count:,} labels cannot be used:\n  {abridge(faults)}")
-
-
-def no_targets(rows: int) -> Tensor:
-    return torch.zeros(rows, 0)
 
 
 def _same_shape(first: Size, second: Size) -> bool:

@@ -31,35 +31,33 @@ class Annotated:
 class Coco:
     def __init__(self, content: dict[str, Any], folder: Path) -> None:
         self.folder = folder
-        categories = sorted(content["categories"], key=lambda category: category["id"])
+        categories = sorted(content["categories"], key=lambda own: (isinstance(own["id"], str), own["id"]))
         self.names = [unicodedata.normalize("NFC", str(category["name"])) for category in categories]
-        self.ids = [category["id"] for category in categories]
-        positions = {str(own): position for position, own in enumerate(self.ids)}
-        boxes: dict[str, list[list[float]]] = {str(image["id"]): [] for image in content["images"]}
+        self.ids = [_id(category["id"]) for category in categories]
+        positions = {own: position for position, own in enumerate(self.ids)}
+        boxes: dict[int | str, list[list[float]]] = {_id(image["id"]): [] for image in content["images"]}
+        require(len(positions) == len(categories), "two of its categories have the same id")
         require(len(boxes) == len(content["images"]), "two of its images have the same id")
         for own in content["annotations"]:
-            image, category = str(own["image_id"]), str(own["category_id"])
+            image, category = _id(own["image_id"]), _id(own["category_id"])
             require(image in boxes, f"annotation {own.get('id')} is for image {image}, which it does not list")
             require(category in positions, f"annotation {own.get('id')} has the unlisted category {category}")
-            require(len(own.get("bbox") or ()) == 4, f"annotation {own.get('id')} has no `bbox` of four numbers")
-            left, top, width, height = map(float, own["bbox"])
-            boxes[image].append(
-                [left, top, left + width, top + height, positions[category], int(own.get("iscrowd") or 0)]
-            )
+            boxes[image].append([*_corners(own), positions[category], int(own.get("iscrowd") or 0)])
         scores = (own.get("score") for own in content["annotations"])
         self.predicted = any(isinstance(score, float) and score < 1 for score in scores)
         self.by_ending: dict[tuple[str, ...], list[Annotated]] = defaultdict(list)
         for image in content["images"]:
-            size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
-            annotated = Annotated(_steps(image["file_name"]), size, np.array(boxes[str(image["id"])]).reshape(-1, 6))
+            height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
+            size = (height, width) if height and width else None
+            annotated = Annotated(_steps(image["file_name"]), size, np.array(boxes[_id(image["id"])]).reshape(-1, 6))
             for start in range(len(annotated.steps)):
-                self.by_ending[tuple(annotated.steps[start:])].append(annotated)
+                self.by_ending[_caseless(annotated.steps[start:])].append(annotated)
 
     def matches(self, photo: str) -> tuple[int, list[Annotated]]:
         """In how many steps the best `file_name`s agree with the end of a photo's path, and their images."""
         steps = _steps(photo)
         for count in range(len(steps), 0, -1):
-            if found := self.by_ending.get(tuple(steps[-count:])):
+            if found := self.by_ending.get(_caseless(steps[-count:])):
                 # Among very many namesakes, a few tell whether the photo is ambiguous or simply not listed.
                 found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, Path(photo), count)]
                 return count * bool(found), found
@@ -80,10 +78,28 @@ class Coco:
         return False
 
 
+def _id(written: object) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    text = str(written).removesuffix(".0")
+    return int(text) if text.isdecimal() else text
+
+
+def _corners(annotation: dict[str, Any]) -> list[float]:
+    try:
+        left, top, width, height = map(float, annotation["bbox"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise StitchworkError(f"annotation {annotation.get('id')} has no `bbox` of four numbers") from error
+    return [left, top, left + width, top + height]
+
+
+def _caseless(steps: Sequence[str]) -> tuple[str, ...]:
+    """On Windows and macOS, a tool finds IMG_1.JPG under the name img_1.jpg."""
+    return tuple(step.casefold() for step in steps)
+
+
 def _steps(path: str) -> list[str]:
-    return [step for step in unicodedata.normalize("NFC", path).replace("\\", "/").split("/") if step.strip(".")] or [
-        ""
-    ]
+    steps = unicodedata.normalize("NFC", path.strip()).replace("\\", "/").split("/")
+    return [step for step in steps if step.strip(".")] or [""]
 
 
 def read_coco(path: str) -> Coco:
@@ -99,7 +115,8 @@ def _read(path: str, _stamp: int) -> Coco:
     except (StitchworkError, OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise StitchworkError(
-            f"{path} cannot be read as COCO JSON ({reason}). It takes `images`, `categories` and `annotations`."
+            f"{path} cannot be read as COCO JSON ({reason}). It takes `images`, `categories` and `annotations`, "
+            "saved as UTF-8."
         ) from error
 
 

@@ -6,8 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from stitchwork.errors import require
+
 STRIDES = (4, 8, 16, 32)
 GROUPS = 8
+
+
+def check_width(width: int) -> None:
+    require(width > 0 and width % GROUPS == 0, f"width must be a multiple of {GROUPS}, but is {width}.")
 
 
 def level_sizes(size: tuple[int, int]) -> list[tuple[int, int]]:

@@ -129,7 +129,7 @@ class Depth(PixelTask):
 
     def exhibits(self, outputs: Tensor, targets: Tensor) -> dict[str, Exhibit]:
         figures = self.figures_of(outputs).items()
-        rows: list[list[Any]] = [[name, None if np.isnan(own) else own] for name, own in figures if name != "score"]
+        rows: list[list[Any]] = [[name, own] for name, own in figures if name != "score"]
         return {"errors": Table("Over all pixels", ["metric", "value"], rows)}
 
     def badness(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -124,7 +124,8 @@ def soft_classes(found: pd.DataFrame, lossy: bool) -> list[int]:
             classes.append(value)
     require(
         not lossy,  # which can leave a small class without any patch of one colour
-        f"These masks are JPEGs. List each class's colour in `values`. The commonest: {show_values(classes[:8])}.",
+        f"Compression has changed these masks. List each class's colour in `values`. "
+        f"The commonest: {show_values(classes[:8])}.",
     )
     return sorted(classes)
 

@@ -1,6 +1,7 @@
 """Files that hold a value for each pixel: pictures, or NumPy arrays."""
 
 import io
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ def read_pixels(path: str) -> Pixels:
         return Pixels(_read_array(path))
     with open_image(path) as image:
         deep_colour, orientation = has_deep_colour(image), orientation_of(image)
-        lossy = image.format in ("JPEG", "MPO")
+        lossy = _is_lossy(image, path)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
@@ -32,6 +33,12 @@ def read_pixels(path: str) -> Pixels:
         if values is None:
             values = np.asarray(image.convert({"1": "L", "L": "L", "RGB": "RGB"}.get(image.mode, "RGBA")))
         return Pixels(values, orientation, None, lossy)
+
+
+def _is_lossy(image: Image.Image, path: str) -> bool:
+    if image.format == "WEBP":  # Pillow does not tell, but the name of the lossless chunk does
+        return b"VP8L" not in Path(path).read_bytes()
+    return image.format in ("JPEG", "MPO", "AVIF", "HEIF") or "jpeg" in str(image.info.get("compression"))
 
 
 def _palette(image: Image.Image) -> np.ndarray:

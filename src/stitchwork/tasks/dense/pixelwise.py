@@ -18,13 +18,12 @@ from torch.nn.functional import grid_sample
 
 from stitchwork.errors import StitchworkError, require
 from stitchwork.files import atomic_write, plain_file_name
-from stitchwork.images.read import photo_frame
 from stitchwork.images.view import View, pixel_centres
 from stitchwork.tasks.base import Files, Rescore, SaveCell, Size
-from stitchwork.tasks.dense.base import DenseTask, Label, Load, label_cells, no_targets, refuse_labels
-from stitchwork.tasks.dense.decoder import GROUPS, PixelDecoder, resized
+from stitchwork.tasks.dense.base import DenseTask, Label, Load, label_cells, refuse_labels
+from stitchwork.tasks.dense.decoder import PixelDecoder, check_width, resized
 from stitchwork.tasks.dense.pixel_files import Pixels, read_pixels
-from stitchwork.tasks.dense.survey import describe_files, file_digest
+from stitchwork.tasks.dense.survey import describe_files, file_digest, photo_frames
 
 VALUES_AT_ONCE = 2**24
 FROM_TABLE = "Paths start from the table's folder, or from `data.root`."
@@ -44,7 +43,7 @@ class PixelTask(DenseTask, ABC):
         """
         super().__init__(**kwargs)
         require(files is None or "{" in files, f'files must be a pattern such as "masks/{{id}}.png", not {files!r}.')
-        require(width > 0 and width % GROUPS == 0, f"width must be a multiple of {GROUPS}, but is {width}.")
+        check_width(width)
         self.files = files
         self.width = width
 
@@ -130,7 +129,7 @@ class PixelTask(DenseTask, ABC):
         for own, target in zip(outputs, targets, strict=True):  # one at a time, as all classes at all pixels are large
             own = resized(own[None].contiguous(), target.shape[-2:])
             rows.append(torch.cat([self.loss(own, target[None]), self.sums(own[0], target)]).float())
-        return torch.stack(rows), no_targets(len(rows))
+        return torch.stack(rows), torch.zeros(len(rows), 0)
 
     def figures_of(self, outputs: Tensor) -> dict[str, float]:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -203,9 +202,3 @@ def _refuse_namesakes(paths: pd.Series, photos: pd.Series) -> None:
 def mean_where(known: Tensor, values: Tensor) -> Tensor:
     """For each row, the mean over its known pixels."""
     return (values * known).sum(dim=(1, 2)) / known.sum(dim=(1, 2))
-
-
-def photo_frames(cells: pd.DataFrame) -> list[Any]:
-    """Each photo's upright size and orientation, or None if it cannot be read, which is reported elsewhere."""
-    found = describe_files("frame", cells["photo"].tolist(), photo_frame)
-    return [None if isinstance(frame, Exception) else frame for frame in found]

@@ -12,12 +12,11 @@ from torch import Tensor
 from stitchwork.errors import abridge, require
 from stitchwork.images.view import View
 from stitchwork.tasks.base import Size
-from stitchwork.tasks.cells import names_from_config
-from stitchwork.tasks.classification import Name
+from stitchwork.tasks.classification import Name, class_names
 from stitchwork.tasks.confusion import confusion_exhibit
 from stitchwork.tasks.dense import mask_values as masks
 from stitchwork.tasks.dense.base import Label
-from stitchwork.tasks.dense.colours import class_colours
+from stitchwork.tasks.dense.colours import Colour, class_colours, with_legend
 from stitchwork.tasks.dense.decoder import resized
 from stitchwork.tasks.dense.pixel_files import Pixels, as_npy, as_png, opaque
 from stitchwork.tasks.dense.pixelwise import PixelTask
@@ -54,8 +53,7 @@ class Segmentation(PixelTask):
         """
         super().__init__(**kwargs)
         require(dice >= 0, f"dice cannot be negative, but is {dice}.")
-        self.classes = names_from_config(classes or [])
-        require(len(set(self.classes)) == len(self.classes), f"classes repeats a name: {self.classes}.")
+        self.classes = class_names(classes)
         self.values, self.ignore = values or [], ignore
         self.soft, self.palette, self.dice = soft, palette, dice
         listed = self._values() + self._ignored()
@@ -109,7 +107,7 @@ class Segmentation(PixelTask):
 
     def fault(self, label: Label) -> str | None:
         if label.contents["lossy"] and not self.soft:
-            return "is a JPEG, whose compression changes values. Save it as PNG, or set `soft: true`."
+            return "has lossy compression, which changes values. Save it as PNG, or set `soft: true`."
         values = np.array(masks.values_in(label.contents, self.palette == "index"))
         if unknown := list(map(str, masks.show_values(values[self._numbers(values) < 0].tolist()))):
             return f"holds {abridge(unknown, ', ')}, which is no class of training. Add it to `values` or `ignore`."
@@ -169,11 +167,14 @@ class Segmentation(PixelTask):
         """The right, predicted and true pixels of each class."""
         return sums[: 3 * len(self.classes)].reshape(3, -1)
 
-    def figures(self, sums: np.ndarray) -> dict[str, float]:
+    def _ious(self, sums: np.ndarray) -> np.ndarray:
+        """NaN for a class that no label holds."""
         right, predicted, support = self._counts(sums)
-        present = support > 0
-        iou = np.where(present, right / (predicted + support - right), np.nan)
-        miou = float(iou[present].sum() / present.sum())
+        return np.where(support > 0, right / (predicted + support - right).clip(1), np.nan)
+
+    def figures(self, sums: np.ndarray) -> dict[str, float]:
+        (right, _, support), iou = self._counts(sums), self._ious(sums)
+        miou = float(iou[support > 0].sum() / (support > 0).sum())
         by_class = {f"iou_{name}": value for name, value in zip(self.classes, iou.tolist(), strict=True)}
         photos = sums[3 * len(self.classes) :].astype(int).tolist()
         by_class |= {f"support_{name}": own for name, own in zip(self.classes, photos, strict=False)}
@@ -183,12 +184,8 @@ class Segmentation(PixelTask):
         sums, classes = outputs[:, 1:].double().sum(dim=0).numpy(), len(self.classes)
         right, predicted, support = self._counts(sums)
         with np.errstate(invalid="ignore"):
-            iou = np.where(support > 0, right / (predicted + support - right), np.nan)
-            columns = np.column_stack([iou, right / predicted, right / support, support / support.sum()])
-        rows: list[list[Any]] = [
-            [name, *(None if np.isnan(value) else value for value in own)]
-            for name, own in zip(self.classes, columns.tolist(), strict=True)
-        ]
+            columns = np.column_stack([self._ious(sums), right / predicted, right / support, support / support.sum()])
+        rows = [[name, *own] for name, own in zip(self.classes, columns.tolist(), strict=True)]
         shown: dict[str, Exhibit] = {
             "classes": Table("By class", ["class", "iou", "precision", "recall", "share"], rows)
         }
@@ -203,16 +200,26 @@ class Segmentation(PixelTask):
         captions = []
         for row in outputs:
             right, predicted, support = self._counts(row[1:].numpy())
-            worst = np.where(support > 0, right / (predicted + support - right).clip(1), 2).argmin()
+            worst = np.nan_to_num(self._ious(row[1:].numpy()), nan=np.inf).argmin()
             truth = f"{support[worst]:,.0f} pixels of class {self.classes[worst]}"
             found = f"{right[worst]:,.0f} of them, and {predicted[worst] - right[worst]:,.0f} false"
             captions.append((truth, f"{found} (mIoU {self.figures_of(row[None])['miou']:.2f})"))
         return captions
 
-    def colours(self, target: Tensor, truth: Tensor) -> Tensor:
+    def _class_colours(self) -> list[Colour]:
+        """The masks' own, if they have any."""
         values = np.array(self._values())
-        colours = masks.unpack(values) if values.max() >= masks.COLOUR else class_colours(len(values))
-        return torch.from_numpy(colours)[target.long() - 1].permute(2, 0, 1)
+        if values.max() < masks.COLOUR:
+            return class_colours(len(values))
+        return list(map(tuple, masks.unpack(values).tolist()))
+
+    def colours(self, target: Tensor, truth: Tensor) -> Tensor:
+        return torch.tensor(self._class_colours())[target.long() - 1].permute(2, 0, 1)
+
+    def overlays(self, image: Tensor, target: Tensor, outputs: Tensor | None = None) -> list[Tensor]:
+        drawn = [target[target > 0].long(), *([] if outputs is None else [self.as_target(outputs).flatten()])]
+        pictures = super().overlays(image, target, outputs)
+        return with_legend(pictures, torch.cat(drawn) - 1, self.classes, self._class_colours())
 
     def as_label(self, target: np.ndarray) -> np.ndarray:
         """The masks' own values. What the network did not see is ignored, or else of the first class."""

@@ -9,10 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from stitchwork.errors import StitchworkError
 from stitchwork.files import cache_folder, file_stamp, write_text
+from stitchwork.images.read import photo_frame
 
-VERSION = 2
+VERSION = 3
 THREADS = 8
 
 _known: dict[tuple[str, str], list[Any]] = {}  # by kind and path: the file's stamp and its description
@@ -47,6 +50,12 @@ def describe_files(kind: str, paths: Sequence[str], describe: Callable[[str], An
             with suppress(StitchworkError):
                 write_text(file, json.dumps(stored | {p: _known[kind, p] for p in stamps if _known[kind, p][0]}))
     return [_known[kind, path][1] for path in paths]
+
+
+def photo_frames(cells: pd.DataFrame) -> list[Any]:
+    """Each photo's upright size and orientation, or None if it cannot be read, which is reported elsewhere."""
+    found = describe_files("frame", cells["photo"].tolist(), photo_frame)
+    return [None if isinstance(frame, Exception) else frame for frame in found]
 
 
 def digest(content: bytes) -> int:
