@@ -20,7 +20,7 @@ from stitchwork.models import CrossStitch, SharedTrunk
 from stitchwork.reports.bootstrap import bootstrap_intervals
 from stitchwork.reports.gallery import Gallery
 from stitchwork.reports.gradcam import grad_cam
-from stitchwork.tasks import Binary, Multilabel, Ordinal, Regression, Task
+from stitchwork.tasks import Binary, Multiclass, Multilabel, Ordinal, Regression, Task
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}"
 QUIET_CHROMIUM = "gpu quic background-networking component-update sync"
@@ -199,6 +199,17 @@ def test_intervals_follow_the_standard_error_of_groups_not_of_rows(seed):
         low, high = bootstrap_intervals({"mean": lambda rows: values[rows].mean()}, groups)["mean"]
         assert high - low == pytest.approx(2 * 1.96 * values.std() / independent**0.5, rel=0.15)
     assert bootstrap_intervals({"mean": lambda rows: values[rows].mean()}, np.arange(400) % 2) == {}
+
+
+def test_the_interval_of_macro_f1_covers_the_truth_with_four_photos_in_each_of_100_classes(monkeypatch):
+    monkeypatch.setattr("stitchwork.reports.bootstrap.RESAMPLES", 150)
+    task, truth, covered = Multiclass(classes=list(range(100))), np.arange(100).repeat(4), 0
+    for random in map(np.random.default_rng, range(40)):
+        predicted = np.where(random.random(400) < 0.6, truth, (truth + random.integers(1, 100, 400)) % 100)
+        f1 = task.rescorers(torch.eye(100)[predicted], torch.tensor(truth))["f1"]
+        low, high = bootstrap_intervals({"f1": f1}, np.arange(400))["f1"]
+        covered += low < 0.6 < high  # every class's precision and recall, and so its F1
+    assert covered >= 34  # plain percentiles cover two times in three
 
 
 @settings(max_examples=10)

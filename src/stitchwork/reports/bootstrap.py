@@ -14,7 +14,7 @@ FEWEST_GROUPS = 5
 
 
 def bootstrap_intervals(rescorers: Mapping[str, Rescore], groups: np.ndarray) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals. Whole groups are drawn, since their rows are not independent.
+    """95% percentile intervals, centred on the score. Whole groups are drawn, since their rows are not independent.
 
     There is none for a metric that has too few values, or where there are too few groups to tell. Nor is there
     for one that never varies, such as a perfect score: an interval of no width would claim certainty.
@@ -31,7 +31,15 @@ def bootstrap_intervals(rescorers: Mapping[str, Rescore], groups: np.ndarray) ->
         if time.monotonic() > deadline:
             break
     return {
-        name: tuple(np.quantile(own[np.isfinite(own)], [0.025, 0.975]).tolist())
-        for name, own in zip(rescorers, values, strict=True)
+        name: _interval(rescore(rows), own[np.isfinite(own)])
+        for (name, rescore), own in zip(rescorers.items(), values, strict=True)
         if np.isfinite(own).sum() >= FEWEST_RESAMPLES and np.nanmin(own) < np.nanmax(own)
     }
+
+
+def _interval(score: float, resampled: np.ndarray) -> tuple[float, float]:
+    """With few rows in each class, resampling lowers a macro average by about its standard error. That is undone."""
+    low, median, high = np.quantile(resampled, [0.025, 0.5, 0.975])
+    bounds = np.array([low, high]) + (score - median)
+    is_fraction = resampled.min() >= 0 and resampled.max() <= 1
+    return tuple((bounds.clip(0, 1) if is_fraction else bounds).tolist())
