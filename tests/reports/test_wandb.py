@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import wandb
-from tests.helpers import TASKS, model_settings, read_metrics, tiny_config
+from tests.helpers import TASKS, model_settings, read_cells, read_metrics, tiny_config
 from wandb_workspaces.workspaces import _api
 
 import stitchwork
@@ -36,6 +36,7 @@ class Record:
 def everything(table, tmp_path_factory):
     """A config with all that W&B can be sent, its run and its record."""
     config = tiny_config(table, tmp_path_factory.mktemp("runs")) | model_settings("CrossStitch", lr="auto", stitches=2)
+    config["model"]["init_args"]["log_cosines"] = True
     config["data"]["tasks"]["tilt"] = {"class_path": "Regression", "init_args": {"weight": 0.5}}
     config["trainer"]["max_epochs"] = 3
     config["wandb"] = {"mode": "offline", "group": "study", "upload_photos": True, "upload_checkpoint": True}
@@ -125,6 +126,7 @@ def test_every_panel_of_the_workspace_shows_something_that_the_run_recorded(ever
             shown += [key for key in keys if re.search(panel["metricRegex"], key)]
         assert shown and {*shown, panel.get("xAxis", shown[0])} <= keys, panel
     assert {"val/ink/confusion", "val/ink/classes", "val/ink/mistakes", "lr/range_test", "stitch/by_depth"} <= keys
+    assert "^cosine/" in [panel["config"].get("metricRegex") for panel in sections["Training"]["panels"]]
 
 
 def test_running_dashboard_again_updates_the_workspace_and_keeps_the_users_sections(cli, config, server):
@@ -155,6 +157,15 @@ def test_by_default_no_photo_file_name_or_checkpoint_is_recorded(config):
         assert not re.search(rb"photos/\d/|base64", file.read_bytes()), file
     confusion = next(record.file.parent.glob("files/media/html/val/ink/confusion*")).read_text()
     assert re.search(r"<figure.*</figure>", confusion, re.S)[0] in (run / "report.html").read_text()
+
+
+def test_the_figures_of_many_classes_are_logged_but_get_no_panels(config, own_table):
+    read_cells(own_table).assign(species=[f"kind_{row % 20}" for row in range(120)]).to_csv(own_table, index=False)
+    config["data"] |= {"table": str(own_table), "tasks": {"species": "Multiclass", "ink": "Multiclass"}}
+    record = Record(stitchwork.fit(config, OFFLINE, {"trainer": {"max_steps": 1}}))
+    hidden = {metric["name"] for metric in record.of("metric") if metric.get("options", {}).get("hidden")}
+    assert hidden == {key for key in record.keys if "kind_" in key} and len(hidden) >= 40
+    assert {"val/species/f1", "val/ink/f1_red"} <= record.keys
 
 
 @pytest.mark.parametrize("broken", ["init", "log"])

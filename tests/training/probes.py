@@ -14,6 +14,9 @@ import torch
 
 import stitchwork
 
+NARROW = {"backbone_args": {"channels": [8, 8, 8, 16], "stem_width": 4}}
+"""For test_resnet with a tower for each task, where tests save or trace every step."""
+
 
 def using(probe, **init_args):
     return {"trainer": {"callbacks": [{"class_path": f"tests.training.probes.{probe}", "init_args": init_args}]}}
@@ -32,6 +35,13 @@ class Trace(L.Callback):
     def on_train_end(self, trainer, model):
         weights = {name: parameter.detach().cpu() for name, parameter in self.parameters.items()}
         torch.save((self.gradients, weights), Path(trainer.default_root_dir) / f"trace-{trainer.global_rank}.pt")
+
+
+class WithDevice(L.Callback):
+    """Has a default that no config file can hold."""
+
+    def __init__(self, device: torch.device | None = torch.device("cpu")):  # noqa: B008
+        assert device == torch.device("cpu")
 
 
 class Saboteur(L.Callback):

@@ -8,12 +8,14 @@ import torch
 import yaml
 from tests.helpers import ACCELERATOR, TASKS, model_settings, read_cells, read_metrics
 from tests.models.build import photos
+from tests.training.probes import using
 
 import stitchwork
 from stitchwork.demo import write_demo_data
 from stitchwork.models import CrossStitch
 from stitchwork.reports.history import read_history
 from stitchwork.tasks import Regression
+from stitchwork.training.trainer import make_trainer
 
 
 @pytest.mark.parametrize("cls", ["SharedTrunk", "CrossStitch"])
@@ -167,6 +169,13 @@ def test_ten_epochs_are_the_default_only_without_max_steps(config):
     del config["trainer"]["max_epochs"]
     assert stitchwork.load_config(config)["trainer"]["max_epochs"] == 10
     assert stitchwork.load_config(config, {"trainer": {"max_steps": 9999}})["trainer"]["max_epochs"] is None
+
+
+@pytest.mark.filterwarnings("error::jsonargparse._util.JsonargparseWarning")
+def test_a_callback_keeps_a_default_that_is_an_object(config):
+    loaded = stitchwork.load_config(config, using("WithDevice"))
+    assert "device" not in loaded["trainer"]["callbacks"][0].get("init_args", {})
+    assert any(type(own).__name__ == "WithDevice" for own in make_trainer(loaded["trainer"]).callbacks)
 
 
 def test_lightnings_habits_work(cli, config, tmp_path):

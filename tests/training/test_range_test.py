@@ -10,6 +10,7 @@ from tests.helpers import ACCELERATOR, TASKS, model_settings, read_weights
 import stitchwork
 from stitchwork.models import MultiTaskModel
 from stitchwork.reports.history import read_history
+from stitchwork.reports.plots import range_test_figure
 from stitchwork.tasks import Regression
 from stitchwork.training.range_test import RATES, RangeTest
 
@@ -50,6 +51,11 @@ def test_a_negative_loss_does_not_end_the_sweep(config, monkeypatch):
     monkeypatch.setattr(Regression, "loss", lambda *arguments: loss(*arguments) - 3)
     result = stitchwork.lr_find(config, {"data": {"tasks": {"tilt": "Regression"}}})
     assert result.total[0] < 0 and len(result.rates) > 40
+
+
+def test_the_plot_numbers_a_task_whose_name_its_font_cannot_draw():
+    figure = range_test_figure([1, 2], [2, 1], {"größe": [1, 1], "品種": [1, 0]}, 2)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["größe", "task 2"]
 
 
 @pytest.mark.parametrize("seed", range(6))

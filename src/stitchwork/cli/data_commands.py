@@ -13,16 +13,21 @@ from stitchwork.training.config import add_run_arguments
 
 
 def print_draft(source: str) -> None:
-    """Print a commented config for a table or for class folders."""
+    """Draft a commented config from your data, and print it."""
     sys.stdout.buffer.write(init(source).encode())  # in UTF-8 whatever the terminal's encoding, since it is saved
 
 
 def add_init_arguments(parser: LightningArgumentParser) -> None:
-    parser.add_argument("source", type=str, metavar="TABLE_OR_FOLDER", help="A table of labels, or a folder.")
+    parser.add_argument(
+        "source",
+        type=str,
+        metavar="TABLE_OR_FOLDER",
+        help="A table with a row for each photo, or a folder with a subfolder for each class.",
+    )
 
 
 def demo_data(folder: str = "data/demo") -> None:
-    """Write the demo's photos and table.
+    """Write a small set of photos and labels to try things on.
 
     Args:
         folder: Where to put them.
@@ -33,5 +38,5 @@ def demo_data(folder: str = "data/demo") -> None:
 DATA_COMMANDS = {
     "init": Command(print_draft, add_init_arguments),
     "check": Command(check, add_run_arguments, takes_config=True),
-    "demo_data": Command(demo_data, lambda parser: parser.add_function_arguments(demo_data)),
 }
+DEMO_COMMANDS = {"demo_data": Command(demo_data, lambda parser: parser.add_function_arguments(demo_data))}

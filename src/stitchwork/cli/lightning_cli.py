@@ -4,19 +4,20 @@ import argparse
 import inspect
 import re
 import sys
+from importlib.metadata import version
 from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from stitchwork.cli.data_commands import DATA_COMMANDS
+from stitchwork.cli.data_commands import DATA_COMMANDS, DEMO_COMMANDS
+from stitchwork.cli.help import HelpfulParser, usage
 from stitchwork.cli.model_commands import MODEL_COMMANDS
 from stitchwork.cli.study_commands import STUDY_COMMANDS
 from stitchwork.errors import StitchworkError, require, suggest
 from stitchwork.training.config import to_plain
 from stitchwork.training.config_errors import explain
-from stitchwork.training.config_file import ConfigParser
 
-COMMANDS = DATA_COMMANDS | MODEL_COMMANDS | STUDY_COMMANDS
+COMMANDS = DATA_COMMANDS | MODEL_COMMANDS | STUDY_COMMANDS | DEMO_COMMANDS
 DESCRIPTION = "Train one model that predicts several label columns from photos."
 
 
@@ -24,13 +25,13 @@ class StitchworkCLI(LightningCLI):
     """Parses stacked configs and dotted overrides. Each command builds its own objects from the plain result."""
 
     def __init__(self, args: list[str] | None = None) -> None:
-        self.args = sys.argv[1:] if args is None else args
+        self.args = (sys.argv[1:] if args is None else args) or ["--help"]
         options = {"prog": "stitchwork", "description": DESCRIPTION}
         super().__init__(
             seed_everything_default=False,
             load_from_checkpoint_support=False,
             parser_kwargs=options,
-            parser_class=ConfigParser,
+            parser_class=HelpfulParser,
         )
 
     def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
@@ -42,12 +43,15 @@ class StitchworkCLI(LightningCLI):
         for name, command in COMMANDS.items():
             summary = re.split(r"(?<=\.)\s", str(inspect.getdoc(command.function)))[0]
             self._subcommand_parsers[name] = own = self.init_parser(description=summary)
-            if name in self.args:  # reading the signatures of commands that are not run would slow every start
+            if name == self.args[0]:  # reading the signatures of commands that are not run would slow every start
                 command.add_arguments(own)
+                own.usage = usage(name, own, command.takes_config)
             subcommands.add_subcommand(name, own, help=summary)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        name, *_ = self.args = self.args or ["--help"]
+        if (name := self.args[0]) == "--version":
+            print(f"stitchwork {version('stitchwork')}")
+            parser.exit()
         require(name in (*COMMANDS, "-h", "--help"), f"There is no command {name!r}. {suggest(name, COMMANDS)}")
         try:
             self.config = parser.parse_args(self.args)

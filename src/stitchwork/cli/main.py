@@ -1,6 +1,7 @@
 """The program's entry: failures become short messages."""
 
 import gc
+import io
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from stitchwork.errors import SharedError, StitchworkError
+from stitchwork.reports.quiet import quieten_imports
 
 KNOWN_FAILURES = {
     "MemoryError|out of memory|can't allocate memory|not enough memory": (
@@ -17,18 +19,20 @@ KNOWN_FAILURES = {
         "and continues the run; a lower `data.size` or `unfreeze`, or a smaller `backbone`, help too."
     ),
     "Expected more than 1 value per channel": (
-        "a device got a single photo, too few for this backbone's batch normalisation. Raise `data.batch_size` to "
+        "A device got a single photo, too few for this backbone's batch normalisation. Raise `data.batch_size` to "
         "4 times `trainer.devices` times `trainer.accumulate_grad_batches`, or raise `data.size`."
     ),
     "Connection (closed|reset) by peer|remote process exited": (
-        "another rank has failed; see its message. The same command continues the run."
+        "Another rank has failed; see its message. The same command continues the run."
     ),
 }
 
 
 def main(args: list[str] | None = None) -> None:
     with short_messages():
-        os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
+        quieten_imports()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not end a run
+            sys.stdout.reconfigure(errors="backslashreplace")
         with _without_collecting():
             from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 

@@ -22,38 +22,39 @@ def add_checkpoint_arguments(parser: LightningArgumentParser) -> None:
 
 
 def add_running_arguments(parser: LightningArgumentParser) -> None:
-    add_checkpoint_arguments(parser)
     parser.add_argument("--data.image", type=str | None, help="The table's column or pattern of file names.")
     parser.add_argument("--data.root", type=str | None, help="The folder that file names start from.")
     parser.add_argument("--data.batch_size", type=int | None, help="Rows at a time, over all devices.")
     parser.add_argument("--data.workers", type=int | None, help="Loading processes per device.")
-    parser.add_argument("--trainer.accelerator", type=str, default="auto", help="cpu, gpu or auto.")
-    parser.add_argument("--trainer.devices", type=int | list[int] | str, default="auto", help="Devices per node.")
-    parser.add_argument("--trainer.num_nodes", type=int, default=1, help="Machines.")
+    parser.add_argument("--trainer.accelerator", type=str, default="auto")
+    parser.add_argument("--trainer.devices", type=int | list[int] | str, default="auto")
+    parser.add_argument("--trainer.num_nodes", type=int, default=1)
     parser.add_argument("--trainer.strategy", type=str, default="auto", help="auto or ddp.")
-    parser.add_argument("--trainer.enable_progress_bar", type=bool | None, help="Default: only on a terminal.")
+    parser.add_argument("--trainer.enable_progress_bar", type=bool | None, help="Default: true on a terminal.")
 
 
 def add_scoring_arguments(parser: LightningArgumentParser) -> None:
-    add_running_arguments(parser)
+    add_checkpoint_arguments(parser)
     parser.add_argument(
         "--data.table", type=str | dict[str, str] | None, help="Score this table in place of the run's own data."
     )
-    parser.add_argument("--data.folder", type=str | None, help="Score these class folders in place of it.")
+    parser.add_argument("--data.folder", type=str | None, help="Score these class folders in place of the run's data.")
     parser.add_argument("--data.split", type=str | None, help="The table's column of train, val and test.")
+    add_running_arguments(parser)
 
 
 def add_predict_arguments(parser: LightningArgumentParser) -> None:
+    add_checkpoint_arguments(parser)
     parser.add_argument("--input", type=str, required=True, help="A photo, a folder of photos, or a table of them.")
     parser.add_argument("--output", type=str, default="predictions.csv", help="A .csv, .parquet or .jsonl file.")
-    parser.add_argument("--probabilities", help="Add a column for each class.", **SWITCH)
+    parser.add_argument("--probabilities", help="Add a column with each class's probability.", **SWITCH)
     parser.add_argument("--flip", help="Average over each photo and its mirror image.", **SWITCH)
     add_running_arguments(parser)
 
 
 def add_export_arguments(parser: LightningArgumentParser) -> None:
-    parser.add_argument("--output", type=str, default="model.onnx", help="An .onnx file, or .pt2 for torch.export.")
     add_checkpoint_arguments(parser)
+    parser.add_argument("--output", type=str, default="model.onnx", help="An .onnx file, or .pt2 for torch.export.")
 
 
 MODEL_COMMANDS = {

@@ -9,11 +9,11 @@ from stitchwork.files import write_text
 from stitchwork.models import MultiTaskModel
 from stitchwork.reports.drawing import render
 from stitchwork.reports.history import read_history
+from stitchwork.reports.plots import RANGE_TEST_PLOT
 from stitchwork.reports.review import Review
 from stitchwork.reports.run_exhibits import Curves, sharing_by_depth
 
 SPLIT_TITLES = {"test": "Test", "val": "Validation"}  # the first that has been scored leads
-RANGE_TEST_PLOT = "lr_find.png"
 
 
 def write_report(file: Path, model: MultiTaskModel, epoch: int, step: int, reviews: dict[str, Review]) -> None:

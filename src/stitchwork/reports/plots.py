@@ -1,10 +1,12 @@
-"""Figures, drawn without a display."""
+"""The range test's plot, drawn without a display."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+RANGE_TEST_PLOT = "lr_find.png"
 
 
 def range_test_figure(
@@ -16,7 +18,8 @@ def range_test_figure(
     left, right = figure.subplots(1, 2, sharex=True)
     left.plot(rates, total, color="black")
     lines = [right.plot(rates, losses)[0] for losses in by_task.values()]
-    legend = figure.legend(lines, list(by_task), loc="outside right upper", frameon=False, ncols=1 + len(lines) // 16)
+    names = [name if _drawable(name) else f"task {number}" for number, name in enumerate(by_task, 1)]
+    legend = figure.legend(lines, names, loc="outside right upper", frameon=False, ncols=1 + len(lines) // 16)
     for text in legend.get_texts():
         text.set_parse_math(False)
     for axes, title, curves in ((left, "Total loss", [total]), (right, "Loss by task", list(by_task.values()))):
@@ -26,3 +29,11 @@ def range_test_figure(
         axes.spines[["top", "right"]].set_visible(False)
     left.legend([marker], [f"suggestion: {suggestion:.2g}"], frameon=False)
     return figure
+
+
+def _drawable(text: str) -> bool:
+    """Whether the font has every character. It would draw a box for one that it lacks, as for Chinese."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    font = get_font(findfont(FontProperties()))
+    return all(font.get_char_index(ord(character)) for character in text)

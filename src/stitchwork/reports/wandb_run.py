@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import WandbLogger
 
 from stitchwork.reports.console import say, tolerating_failure
+from stitchwork.tasks import Task
+from stitchwork.tasks.classification import MOST_CLASSES_AT_A_GLANCE
 
 CONNECT_SECONDS = 20
 FINISH_SECONDS = 120
@@ -28,7 +30,7 @@ class WandbSettings:
         name: The run's name. Default: that of its folder.
         group: The study that the run is part of. W&B shows its runs together.
         tags: Tags for the run.
-        mode: Default: WANDB_MODE if set; else online if there is a key and a connection, and offline if not.
+        mode: Default: WANDB_MODE, or else online if there is a key and a connection.
         upload_photos: Upload the photos that the model gets most wrong, with their file names.
         upload_checkpoint: Upload best.ckpt as an Artifact.
     """
@@ -44,14 +46,31 @@ class WandbSettings:
 
 
 class TolerantWandbLogger(WandbLogger):
-    working = True
+    def __init__(self, run: Any, folder: Path, tasks: Sequence[Task]) -> None:
+        super().__init__(experiment=run, save_dir=folder)
+        self.working = True
+        self.many_classes = {
+            f"val/{task.name}/": tuple(f"_{name}" for name in task.outputs)
+            for task in tasks
+            if len(task.outputs) > MOST_CLASSES_AT_A_GLANCE
+        }
+        self.seen: set[str] = set()
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self.working:
             self.working = False
             with tolerating_failure("W&B", "Training goes on, and is logged in the run folder."):
+                self._hide_figures_by_class(metrics.keys() - self.seen)
                 super().log_metrics(metrics, step)
                 self.working = True
+
+    def _hide_figures_by_class(self, keys: set[str]) -> None:
+        """W&B draws a panel for every key, so those of a hundred classes would bury the rest. They are still logged."""
+        self.seen |= keys
+        for key in keys:
+            by_class = any(key.startswith(task) and key.endswith(names) for task, names in self.many_classes.items())
+            if by_class and "*" not in key:  # which W&B would take for a pattern
+                self.experiment.define_metric(key, step_metric=STEP_KEY, hidden=True)
 
 
 @contextmanager

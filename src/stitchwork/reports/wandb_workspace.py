@@ -16,7 +16,9 @@ VIEW_ID = "stitchwork"
 OVERVIEW, TRAINING, SHARING, TASK = "Overview", "Training", "Sharing", "Task: "
 
 
-def workspace_sections(tasks: Sequence[Task], learns_sharing: bool, range_test: bool, photos: bool) -> list[Any]:
+def workspace_sections(
+    tasks: Sequence[Task], learns_sharing: bool, range_test: bool, cosines: bool, photos: bool
+) -> list[Any]:
     def lines(title: str, *keys: str, matching: str | None = None) -> Any:
         return panels.LinePlot(title=title, x=STEP_KEY, y=list(keys), metric_regex=matching)
 
@@ -43,6 +45,7 @@ def workspace_sections(tasks: Sequence[Task], learns_sharing: bool, range_test: 
         ]
     sections[TRAINING] = [
         lines("Loss weights", *(f"weight/{task.name}" for task in tasks)),
+        *([lines("Cosines between the tasks' gradients", matching="^cosine/")] if cosines and len(tasks) > 1 else []),
         lines("Learning rates", matching="^lr/"),
         lines("Images per second", "speed/images_per_second"),
         *([media(RANGE_TEST_KEY)] if range_test else []),

@@ -4,6 +4,7 @@ import argparse
 import copy
 import json
 import pkgutil
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ Config = dict[str, Any]
 
 DEFAULT_EPOCHS = 10
 TRAINER_DEFAULTS = {"default_root_dir": "runs", "log_every_n_steps": 10, "num_sanity_val_steps": 0}
+UNWRITABLE = "Unable to serialize instance"  # what the parser writes for an object, and warns of
 
 
 def add_trainer_arguments(parser: LightningArgumentParser) -> None:
@@ -41,7 +43,7 @@ def add_plugins_argument(parser: ArgumentParser) -> None:
 def add_run_arguments(parser: LightningArgumentParser) -> None:
     """All that a config holds."""
     search_working_directory()  # the parser imports class paths as it meets them
-    parser.add_argument("--seed_everything", type=int, default=0, help="Seeds weights, order and augmentation.")
+    parser.add_argument("--seed_everything", type=int, default=0, help="Seeds new weights, order and augmentation.")
     parser.add_class_arguments(ImageData, "data")
     parser.add_subclass_arguments(MultiTaskModel, "model", required=True)
     add_trainer_arguments(parser)
@@ -54,7 +56,7 @@ def add_run_arguments(parser: LightningArgumentParser) -> None:
         default=None,
         help="Score and keep a moving average of the weights, with this decay per step, such as 0.99.",
     )
-    parser.add_argument("--checkpoint_minutes", type=float, default=10.0, help="Time between saves within an epoch.")
+    parser.add_argument("--checkpoint_minutes", type=float, default=10.0, help="Minutes between saves within an epoch.")
     parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
     parser.add_class_arguments(WandbSettings, "wandb")
     add_plugins_argument(parser)
@@ -77,10 +79,17 @@ def load_config(*sources: str | Path | Config) -> Config:
 
 def to_plain(parser: ArgumentParser, parsed: Namespace) -> Config:
     """Built-in types only, with our own classes under their bare names."""
-    config = json.loads(parser.dump(parsed, format="json", skip_unset=False))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f"(?s).*{UNWRITABLE}")
+        config = json.loads(parser.dump(parsed, format="json", skip_unset=False), object_hook=_without_unwritable)
     for section in [*(config.get("data", {}).get("tasks") or {}).values(), *filter(None, [config.get("model")])]:
         section["class_path"] = class_name(pkgutil.resolve_name(section["class_path"]))
     return config
+
+
+def _without_unwritable(section: Config) -> Config:
+    """A default that is an object, such as a callback's `torch.device`, is left for its class to fill in again."""
+    return {key: value for key, value in section.items() if not (isinstance(value, str) and UNWRITABLE in value)}
 
 
 def make_data(section: Config, kind: type[ImageData] = ImageData) -> ImageData:

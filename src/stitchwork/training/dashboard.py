@@ -13,7 +13,7 @@ from stitchwork.training.config import Config, load_config
 
 
 def dashboard(*configs: str | Path | Config) -> str:
-    """Save a W&B workspace for a config's tasks, or update the one saved before. Returns its address."""
+    """Save or update a Weights & Biases workspace for a config's tasks. Returns its address."""
     config = load_config(*configs)
     require(find_spec("wandb_workspaces"), "`dashboard` needs one more package: pip install wandb-workspaces.")
     import wandb
@@ -23,10 +23,12 @@ def dashboard(*configs: str | Path | Config) -> str:
     import_plugins(config["plugins"])
     settings = WandbSettings(**config["wandb"])
     model = imported_class(config["model"]["class_path"], MultiTaskModel)  # type: ignore[type-abstract]
+    init_args = config["model"].get("init_args", {})
     sections = workspace_sections(
         build_tasks(config["data"]["tasks"]),
         learns_sharing=model.sharing_figures is not MultiTaskModel.sharing_figures,
-        range_test=config["model"].get("init_args", {}).get("lr") == "auto",
+        range_test=init_args.get("lr") == "auto",
+        cosines=bool(init_args.get("log_cosines")),
         photos=settings.upload_photos,
     )
     try:

@@ -2,46 +2,38 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
 import torch
 
-from stitchwork.data.assignment import group_names, inherited_splits
-from stitchwork.data.module import ImageData, survey_rows
-from stitchwork.data.sources import Rows
-from stitchwork.data.splits import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, link_rows
-from stitchwork.data.table import find_column
+from stitchwork.data.module import ImageData
 from stitchwork.errors import require, suggest
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.checkpoint import KEY, read_checkpoint
 from stitchwork.models.loading import model_from_checkpoint
-from stitchwork.problems import notice
 from stitchwork.ranks import is_first_rank, on_first_rank
 from stitchwork.registry import import_plugins
 from stitchwork.reports.console import say, score_table, tolerating_failure
 from stitchwork.reports.html_report import write_report
 from stitchwork.reports.review import review_split
 from stitchwork.training.config import Config, make_data
+from stitchwork.training.rows_to_score import Split, rows_to_score
 from stitchwork.training.run_folder import BEST, METRICS, add_scores
 from stitchwork.training.trainer import make_trainer, placement, processes
 
-Split = Literal["val", "test"]
 DATA_OVERRIDES = ("table", "folder", "root", "image", "split", "batch_size", "workers")
 
 
 def validate(
     ckpt_path: str | Path, data: Config | None = None, trainer: Config | None = None, plugins: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Score a checkpoint on its validation split, or on new photos."""
+    """Score a checkpoint on its validation split, or on new labelled photos."""
     return _evaluate("val", Path(ckpt_path), data or {}, trainer or {}, plugins)
 
 
 def test(
     ckpt_path: str | Path, data: Config | None = None, trainer: Config | None = None, plugins: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Score a checkpoint on its test split, or on new photos."""
+    """Score a checkpoint on its test split, or on new labelled photos."""
     return _evaluate("test", Path(ckpt_path), data or {}, trainer or {}, plugins)
 
 
@@ -63,7 +55,7 @@ def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plug
     cleared = {"table": None, "folder": None, "root": None, "group": None} if elsewhere else {}
     columns = {"features": model.spec.features.columns} if model.spec.features else {}
     data = make_data(ours["config"]["data"] | cleared | columns | overrides)
-    rows, contents = _rows_to_score(data, ours, split, elsewhere)
+    rows, contents = rows_to_score(data, ours, split, elsewhere)
     data.group = ours["config"]["data"]["group"]  # which new data need not have
     data.use(model.spec, rows, contents)
     with processes(section):
@@ -79,42 +71,6 @@ def _evaluate(split: Split, path: Path, overrides: Config, section: Config, plug
             write_report(report, model, checkpoint["epoch"], checkpoint["global_step"], {split: review})
             say(f"The report is {report}.")
     return scores
-
-
-def _rows_to_score(data: ImageData, ours: dict[str, Any], split: Split, elsewhere: bool) -> tuple[Rows, np.ndarray]:
-    """The rows of a split. New data with no split of its own is scored whole, less what the run has already used."""
-    rows, wanted = data.read_rows(split_is_optional=elsewhere), SPLIT_NAMES.index(split)
-    given = (rows.splits != UNASSIGNED).all()
-    marked = given and (wanted in rows.splits or wanted == TEST)  # validation rows may have come out of training
-    if marked:
-        rows = rows.take(rows.splits == wanted)
-    require(len(rows), f"There are no {split} rows. To score other photos, add `--data.table` or `--data.folder`.")
-    survey = survey_rows(rows)
-    survey.require_usable()
-    contents = survey.contents
-    keys = [pd.Series(contents)]
-    if (group := ours["config"]["data"]["group"]) and (heading := find_column(rows.cells, group)):
-        keys.append(group_names(rows.cells[heading]))
-    earlier = inherited_splits(ours["split"], contents, link_rows(keys))
-    if not marked:
-        chosen = (earlier == wanted) | ((earlier == UNASSIGNED) & elsewhere & (not given))
-        require(
-            chosen.any(),
-            f"None of these photos is in the run's {split} split or new to it. "
-            f"To score them all the same, mark them as {split} in a `split` column.",
-        )
-        if elsewhere and not chosen.all():
-            notice(f"{(~chosen).sum():,} of {len(rows):,} rows are left out, as they belong to the run's other splits.")
-        rows, contents = rows.take(chosen), contents[chosen]
-    elif trained := (earlier == TRAIN).sum():
-        notice(f"The run trained on the photo or group of {trained:,} of these rows, which flatters the scores.")
-    rows.splits = np.full(len(rows), wanted)
-    columns = [column for task in data.tasks for column in task.source_columns()]
-    absent = [column for column in columns if not find_column(rows.cells, column)]
-    if elsewhere and 0 < len(absent) < len(columns):
-        say(f"Not scored, since the table has no such column: {', '.join(absent)}")
-        rows.cells = rows.cells.assign(**dict.fromkeys(absent, ""))
-    return rows, contents
 
 
 def _scores_file(checkpoint: Path, data: ImageData, split: Split, own_data: bool) -> Path:

@@ -1,9 +1,8 @@
 """The `fit` command."""
 
-import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from stitchwork.models.checkpoint import read_checkpoint
 from stitchwork.ranks import is_first_rank, on_every_rank, on_first_rank
 from stitchwork.reports.console import say, score_table, tolerating_failure
 from stitchwork.reports.history import HistoryLogger
-from stitchwork.reports.html_report import RANGE_TEST_PLOT
+from stitchwork.reports.plots import RANGE_TEST_PLOT
 from stitchwork.reports.wandb_review import log_range_test
 from stitchwork.reports.wandb_run import TolerantWandbLogger, WandbSettings, wandb_run
 from stitchwork.training.config import Config, load_config
@@ -28,13 +27,13 @@ from stitchwork.training.earlier_runs import pin_sources, starting_weights
 from stitchwork.training.finish import finish_run
 from stitchwork.training.prepare import build, prepare
 from stitchwork.training.range_test import run_range_test
-from stitchwork.training.run_folder import BEST, LAST, METRICS, REPORT, RunClaim, identity
+from stitchwork.training.run_folder import BEST, LAST, METRICS, REPORT, RunClaim, identity, read_scores
 from stitchwork.training.train import train
 from stitchwork.training.trainer import processes
 
 
 def fit(*configs: str | Path | Config) -> Path:
-    """Train a model, or continue this command's unfinished run. Returns the run's folder."""
+    """Train a model, or continue the unfinished run of the same command. Returns the run's folder."""
     config, sources = pin_sources(load_config(*configs))
     data, model = prepare(config)
     with processes(config["trainer"]), ExitStack() as stack:
@@ -45,13 +44,8 @@ def fit(*configs: str | Path | Config) -> Path:
         counts = ", ".join(f"{len(photos):,} {split}" for split, photos in data.photos.items())
         lines = [f"tasks: {', '.join(config['data']['tasks'])}", f"{data.unit}: {counts}", *model.describe()]
         say("\n  ".join([f"{'Continuing' if earlier else 'Starting'} {folder}", *lines]))
-
-        @cache
-        def best_scores() -> dict[str, float]:
-            """For when training is over, however it ended."""
-            return json.loads((folder / METRICS).read_bytes()) if (folder / METRICS).exists() else {}
-
         settle_rate(model, data, config, folder)
+        best_scores = partial(read_scores, folder / METRICS)
         loggers, run = start_logging(folder, step, claim and claim.state["id"], config, data, best_scores, stack)
         scored, ended = train(model, data, config, folder, loggers, continued=bool(earlier))
         on_first_rank(lambda: finish_run(folder, data, config, scored, run))
@@ -98,7 +92,7 @@ def start_logging(
     if run and (folder / RANGE_TEST_PLOT).exists():
         with tolerating_failure("W&B", "The range test's plot is in the run folder."):
             log_range_test(run, folder / RANGE_TEST_PLOT)
-    return [history, *([TolerantWandbLogger(experiment=run, save_dir=folder)] if run else [])], run
+    return [history, *([TolerantWandbLogger(run, folder, data.spec.tasks)] if run else [])], run
 
 
 def _claim(config: Config, sources: dict[str, str], data: ImageData, stack: ExitStack) -> RunClaim:

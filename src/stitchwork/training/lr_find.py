@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stitchwork.ranks import on_every_rank, on_first_rank
 from stitchwork.reports.console import say
+from stitchwork.reports.plots import RANGE_TEST_PLOT
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.prepare import build, prepare
 from stitchwork.training.range_test import RangeTest, run_range_test
@@ -20,5 +21,5 @@ def lr_find(*configs: str | Path | Config) -> RangeTest:
         result = run_range_test(model, data, config)
         folder = Path(config["trainer"]["default_root_dir"] or ".") / f"{datetime.now():%Y%m%d-%H%M%S}-lr_find"
         on_first_rank(lambda: result.save(folder))
-    say(f"Suggested lr: {result.suggestion:g}\nPlot: {folder / 'lr_find.png'}")
+    say(f"Suggested lr: {result.suggestion:g}\nPlot: {folder / RANGE_TEST_PLOT}")
     return result

@@ -14,7 +14,7 @@ from stitchwork.data.module import ImageData
 from stitchwork.errors import SharedError
 from stitchwork.files import atomic_write, write_json
 from stitchwork.models import MultiTaskModel
-from stitchwork.reports.plots import range_test_figure
+from stitchwork.reports.plots import RANGE_TEST_PLOT, range_test_figure
 from stitchwork.training.config import Config
 from stitchwork.training.feature_cache import FeatureCache
 from stitchwork.training.monitor import StepWatcher
@@ -48,7 +48,7 @@ class RangeTest:
 
     def save(self, folder: Path) -> None:
         write_json(folder / "lr_find.json", vars(self))
-        with atomic_write(folder / "lr_find.png") as file:
+        with atomic_write(folder / RANGE_TEST_PLOT) as file:
             range_test_figure(**vars(self)).savefig(file, format="png")
 
 

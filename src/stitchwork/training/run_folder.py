@@ -119,8 +119,12 @@ def read_state(folder: Path, name: str = STATE) -> dict[str, Any] | None:
     return None
 
 
+def read_scores(file: Path) -> dict[str, float]:
+    return json.loads(file.read_bytes()) if file.exists() else {}
+
+
 def add_scores(file: Path, scores: dict[str, float]) -> None:
     """Replace the figures of the splits in `scores`, and keep those of other splits."""
     splits = {key.partition("/")[0] for key in scores}
-    earlier = json.loads(file.read_bytes()) if file.exists() else {}
-    write_json(file, {key: value for key, value in earlier.items() if key.partition("/")[0] not in splits} | scores)
+    kept = {key: value for key, value in read_scores(file).items() if key.partition("/")[0] not in splits}
+    write_json(file, kept | scores)
