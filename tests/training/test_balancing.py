@@ -9,7 +9,8 @@ import lightning as L
 import pytest
 import torch
 from lightning.pytorch.plugins import MixedPrecision
-from tests.helpers import TASKS, model_settings, read_weights, run_program
+from tests.forked import fork_ranks
+from tests.helpers import TASKS, model_settings, read_weights, wait_for
 from tests.training.balanced import network, parts, train
 from tests.training.probes import using
 from torch.nn.functional import cosine_similarity
@@ -77,8 +78,8 @@ def test_every_method_gives_one_devices_result_on_two_ranks_and_with_accumulatio
         settings["log_cosines"] = True
         options |= {"gradient_clip_val": 0.5, "max_epochs": 3 if settings.get("balancing") == "dwa" else 2}
     Path("cases.json").write_text(json.dumps(cases))
-    outcome = run_program("cases.json", module="tests.training.balanced").succeeded()
-    assert "UserWarning" not in outcome.err
+    for outcome in [wait_for(rank) for rank in fork_ranks(2, "tests.training.balanced", "cases.json")]:
+        assert "UserWarning" not in outcome.succeeded().err
     for (settings, options), first, second in zip(cases, torch.load("rank-0.pt"), torch.load("rank-1.pt"), strict=True):
         alone = train(network(**settings), **options | {"accumulate_grad_batches": 1})
         assert_close(first, alone, rtol=1e-4, atol=1e-6, msg=lambda text, case=settings: f"{case}: {text}")

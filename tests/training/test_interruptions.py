@@ -11,17 +11,22 @@ import time
 import pytest
 import torch
 from filelock import FileLock
-from tests.helpers import model_settings, read_cells, read_metrics, read_weights, run_program, start_program, wait_for
-from tests.training.probes import using
+from tests.forked import Forked
+from tests.helpers import Outcome, model_settings, read_cells, read_metrics, read_weights, wait_for
+from tests.training.probes import NARROW, using
 
 import stitchwork
+from stitchwork.files import file_stamp
 from stitchwork.models.checkpoint import read_checkpoint
 from stitchwork.reports.history import read_history
 
 # All that has state: order, augmentation, dropout, the freeze plan, the plateau, the average and the best score.
 STATEFUL = [
-    model_settings("CrossStitch", unfreeze={0: "layer4", 1: 1.0}, schedule="plateau", schedule_epochs=1, drop_path=0.2),
-    {"data": {"oversample": ["ink"]}, "average_weights": 0.9, "early_stopping": 500},
+    model_settings(
+        "CrossStitch", unfreeze={0: "layer4", 1: 1.0}, schedule="plateau", schedule_epochs=1, drop_path=0.2, **NARROW
+    ),
+    {"data": {"tasks": {"ink": "Multiclass", "tilt": "Regression"}, "oversample": ["ink"]}},
+    {"average_weights": 0.9, "early_stopping": 500},
     {"trainer": {"max_epochs": 3, "accelerator": "cpu"}},
     using("Saboteur"),
 ]
@@ -60,7 +65,8 @@ def test_signals_save_between_steps_and_the_same_command_continues(cli, config, 
 def test_loader_processes_survive_a_signal_to_the_whole_job_and_wandb_keeps_its_run(config, tmp_path):
     configs = [config, *STATEFUL, {"data": {"workers": 2}, "wandb": {"mode": "offline"}}]
     sabotage = {"SABOTAGE": json.dumps({"step": 8, "signal": signal.SIGTERM, "group": True})}
-    outcome = run_program("fit", *configs, env=sabotage, start_new_session=True).refused("after step 8")
+    job = Forked("src", "fit", *Outcome.words(configs), env=sabotage, own_group=True)
+    outcome = wait_for(job).refused("after step 8")
     assert outcome.code == 128 + signal.SIGTERM
     folder = stitchwork.fit(*configs)
     assert_same_run(folder, undisturbed(config, *STATEFUL))
@@ -74,12 +80,14 @@ def test_random_kills_never_corrupt_or_lose_a_checkpoint(config, tmp_path):
     configs = [config, *STATEFUL, {"checkpoint_minutes": 0, "trainer": {"max_epochs": 2 + 2 * kills}}]
     last, reached, mid_save = tmp_path / "runs/latest/last.ckpt", 0, 0
     for kill in range(kills):
-        job = start_program("fit", *configs)
-        while not last.exists() or read_checkpoint(last)["global_step"] == reached:
+        job = Forked("src", "fit", *Outcome.words(configs))
+        stamp = file_stamp(last)
+        while file_stamp(last) == stamp:
             assert job.poll() is None, wait_for(job)
-            time.sleep(0.05)
+            time.sleep(0.02)
+        assert read_checkpoint(last)["global_step"] > reached
         reached = read_checkpoint(last)["global_step"]
-        time.sleep(chance.uniform(0, 0.3))
+        time.sleep(chance.uniform(0, 0.15))
         while kill % 3 == 0 and job.poll() is None and not any(last.parent.glob(".*.ckpt.*.partial")):
             pass
         job.send_signal(

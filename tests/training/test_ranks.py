@@ -3,14 +3,16 @@
 import json
 import shutil
 import signal
-import socket
 import time
+from functools import cache
 
 import pandas as pd
 import pytest
 import torch
+from tests.forked import fork_ranks, free_port
 from tests.helpers import (
     TASKS,
+    Outcome,
     model_settings,
     read_cells,
     read_metrics,
@@ -20,20 +22,25 @@ from tests.helpers import (
     tiny_config,
     wait_for,
 )
-from tests.training.probes import using
+from tests.training.probes import NARROW, using
 
 import stitchwork
 from stitchwork.reports.history import read_history
 
 EXACT = {"dropout": 0, "optimizer": "sgd", "lr": 0.01}
+FEW_TOWERS = {"tasks": {"ink": "Multiclass", "rare": "Binary"}}
 # In each, `rare` has no label in most steps, and in the others on only one rank.
 RECIPES = {
     "trunk": model_settings(backbone="test_convnext", branch_at=0.5, unfreeze={0: 0, 1: 0.7}, **EXACT),
-    "stitch": model_settings("CrossStitch", unfreeze={0: "layer4", 1: 1.0}, **EXACT),
+    "stitch": model_settings("CrossStitch", unfreeze={0: "layer4", 1: 1.0}, **EXACT, **NARROW) | {"data": FEW_TOWERS},
     # 25 rows in steps of 2: with three ranks, one always has none.
-    "sparse": {**model_settings(**EXACT), "data": {"batch_size": 2, "size": 64}},
-    "stored": {**model_settings("CrossStitch", unfreeze=0.4, **EXACT), "data": {"views": 1}},
-    "auto": {**model_settings(backbone="test_convnext", **EXACT | {"lr": "auto"}), "early_stopping": 5},
+    "sparse": {
+        **model_settings(**EXACT, **NARROW),
+        "data": {"batch_size": 2, "size": 64},
+        "trainer": {"max_epochs": 1},
+    },
+    "stored": {**model_settings("CrossStitch", unfreeze=0.4, **EXACT, **NARROW), "data": {"views": 1, **FEW_TOWERS}},
+    "auto": {**model_settings(backbone="test_convnext", unfreeze=0.2, **EXACT | {"lr": "auto"}), "early_stopping": 5},
 }
 WORLDS = {2: ("trunk", "stitch", "auto"), 3: ("trunk", "stitch", "sparse", "stored")}
 
@@ -53,6 +60,13 @@ def recipe(name, table, root, **trainer):
     return [tiny_config(table, root / name), {"data": data}, RECIPES[name], using("Trace"), {"trainer": options}]
 
 
+@pytest.fixture(scope="module")
+def alone(sparse_table, tmp_path_factory):
+    """A recipe's run on one device. Shared: copy it to change anything."""
+    root = tmp_path_factory.mktemp("alone")
+    return cache(lambda name: stitchwork.fit(*recipe(name, sparse_table, root)))
+
+
 def assert_same_training(folder, expected_folder, ranks):
     expected = torch.load(expected_folder / "trace-0.pt")
     traces = [torch.load(folder / f"trace-{rank}.pt") for rank in range(ranks)]
@@ -65,41 +79,43 @@ def assert_same_training(folder, expected_folder, ranks):
 
 
 @pytest.mark.parametrize("ranks", WORLDS)
-def test_gradients_scores_and_predictions_equal_one_devices(sparse_table, tmp_path, ranks):
-    one, many = tmp_path / "one", tmp_path / "many"
-    alone = {name: stitchwork.fit(*recipe(name, sparse_table, one)) for name in WORLDS[ranks]}
-    shutil.copytree(alone["stitch"], tmp_path / "copy")
-    best, spread = str(tmp_path / "copy/best.ckpt"), {"trainer": {"devices": ranks, "accelerator": "cpu"}}
-    jobs = [["fit", recipe(name, sparse_table, many, devices=ranks), {}] for name in WORLDS[ranks][1:]]
-    jobs += [["fit", recipe("trunk", sparse_table, many, devices=ranks, accumulate_grad_batches=2), {}]]
-    jobs += [["test", [best], spread], ["predict", [best, str(sparse_table), "many.csv"], spread]]
-    (tmp_path / "jobs.json").write_text(json.dumps(jobs))
-    run_program("jobs.json", module="tests.training.probes", env={"WANDB_MODE": "offline"}).succeeded()
+def test_gradients_scores_and_predictions_equal_one_devices(sparse_table, alone, tmp_path, ranks):
+    many = tmp_path / "many"
+    best = shutil.copytree(alone("trunk"), tmp_path / "copy") / "best.ckpt"
+    spread = ["--ckpt_path", best, "--trainer.devices", ranks, "--trainer.accelerator=cpu"]
+    jobs = [["fit", *recipe(name, sparse_table, many, devices=ranks)] for name in WORLDS[ranks][1:]]
+    jobs += [["fit", *recipe("trunk", sparse_table, many, devices=ranks, accumulate_grad_batches=2)]]
+    jobs += [["test", *spread], ["predict", *spread, "--input", sparse_table, "--output=many.csv"]]
+    jobs[0] += ["--wandb.mode=offline"]
+    (tmp_path / "jobs.json").write_text(json.dumps([Outcome.words(job) for job in jobs]))
+    if ranks == 2:  # the program starts its own second rank, and no library has a word to say
+        assert run_program("jobs.json", module="tests.cli.commands").succeeded().err == ""
+    else:
+        for outcome in [wait_for(rank) for rank in fork_ranks(ranks, "tests.cli.commands", "jobs.json")]:
+            outcome.succeeded()
 
-    for name, expected in alone.items():
+    for name in WORLDS[ranks]:
         (folder,) = (many / name).glob("2*")
-        assert_same_training(folder, expected, ranks)
-        assert len(list(folder.glob("wandb/offline-run-*"))) == 1
+        assert_same_training(folder, alone(name), ranks)
+    assert len(list(many.glob("stitch/2*/wandb/offline-run-*"))) == 1
     on_cpu = {"trainer": {"accelerator": "cpu"}}
-    stitchwork.test(alone["stitch"] / "best.ckpt", **on_cpu)  # two rows: with three ranks, one shard is empty
-    assert read_metrics(tmp_path / "copy") == pytest.approx(read_metrics(alone["stitch"]), abs=1e-5)
+    one = shutil.copytree(alone("trunk"), tmp_path / "one")
+    stitchwork.test(one / "best.ckpt", **on_cpu)  # two rows: with three ranks, one shard is empty
+    assert read_metrics(tmp_path / "copy") == pytest.approx(read_metrics(one), abs=1e-5)
     stitchwork.predict(best, sparse_table, "one.csv", **on_cpu)
     pd.testing.assert_frame_equal(pd.read_csv("many.csv"), pd.read_csv("one.csv"), atol=1e-4)
     assert list(read_cells("many.csv")["image"]) == list(read_cells(sparse_table)["image"])
 
 
-def test_accumulation_gives_the_gradient_of_one_batch(sparse_table, tmp_path):
-    whole = stitchwork.fit(*recipe("trunk", sparse_table, tmp_path / "whole"))
+def test_accumulation_gives_the_gradient_of_one_batch(sparse_table, alone, tmp_path):
     parts = stitchwork.fit(*recipe("trunk", sparse_table, tmp_path / "parts", accumulate_grad_batches=3))
-    assert_same_training(parts, whole, ranks=1)
+    assert_same_training(parts, alone("trunk"), ranks=1)
 
 
-def test_two_torchrun_nodes_stop_on_one_ranks_signal_and_one_device_finishes_the_run(sparse_table, tmp_path):
-    expected = stitchwork.fit(*recipe("stitch", sparse_table, tmp_path / "alone"))
+def test_two_torchrun_nodes_stop_on_one_ranks_signal_and_one_device_finishes_the_run(sparse_table, alone, tmp_path):
+    expected = alone("stitch")
     configs = [*recipe("stitch", sparse_table, tmp_path / "nodes"), using("Saboteur")]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    torchrun = ("-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}")
+    torchrun = ("-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
     sabotage = {"SABOTAGE": json.dumps({"step": 6, "rank": 1, "signal": signal.SIGTERM})}
     nodes = [
         start_program(
