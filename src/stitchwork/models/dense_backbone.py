@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs, register_model
 from torch import Tensor, nn
 
-from stitchwork.errors import require, suggest
+from stitchwork.errors import require
+from stitchwork.models.own_backbones import build_own
 
 NAME = "dense"
-ARGUMENTS = ("layers", "dropout")
-TIMM_OPTIONS = ("num_classes", "drop_rate")
 WIDEST, DEEPEST = 8192, 32
 
 default_cfgs = generate_default_cfgs({f"{NAME}.untrained": {"num_classes": 0}})
@@ -46,7 +45,4 @@ class Dense(nn.Module):
 
 @register_model
 def dense(pretrained: bool = False, **options: Any) -> nn.Module:
-    require("drop_path_rate" not in options, "drop_path: dense has no stochastic depth. Use `dropout`.")
-    for key in options.keys() - {*TIMM_OPTIONS, "in_chans", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"}:
-        require(key in ARGUMENTS, f"backbone_args: dense has no {key!r}. {suggest(key, ARGUMENTS)}")
-    return build_model_with_cfg(Dense, NAME, pretrained, kwargs_filter=TIMM_OPTIONS, **options)  # type: ignore[arg-type]
+    return build_own(Dense, NAME, pretrained, options)

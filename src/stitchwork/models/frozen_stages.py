@@ -1,12 +1,15 @@
 """The stages that never train, as a function of their own."""
 
+import copy
 import hashlib
-from typing import NamedTuple
+from contextlib import nullcontext
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from stitchwork.models.fusing import fuse
+from stitchwork.models.base import full_precision
+from stitchwork.models.fusing import fuse, precast
 from stitchwork.models.network import Midway, MultiTaskNetwork
 from stitchwork.models.slices import infer_in_slices
 from stitchwork.models.tower import Tower
@@ -33,24 +36,40 @@ class FrozenStages:
     """A fused copy of a model's first `stop` stages, at one precision."""
 
     def __init__(self, model: MultiTaskNetwork, stop: int, autocast: torch.dtype | None) -> None:
-        self.normalise, self.stop, self.autocast = model.normalise, stop, autocast
+        self.normalise, self.stop = model.normalise, stop
         self.tower = Tower(model.trunk, model.trunk.stages[:stop])  # type: ignore[arg-type]
-        weights = hashlib.sha256()
+        self._name, self._weights = [model.backbone_name, model.backbone_args, stop], hashlib.sha256()
         for name, tensor in self.tower.state_dict().items():
-            weights.update(name.encode() + tensor.flatten().cpu().view(torch.uint8).numpy().tobytes())
-        fuse(self.tower, autocast)
+            self._weights.update(name.encode() + tensor.flatten().cpu().view(torch.uint8).numpy().tobytes())
+        fuse(self.tower)
         shape, seeded = (1, 3, *model.spec.preprocessing.size), torch.Generator().manual_seed(0)
-        probed = self(torch.randint(256, shape, dtype=torch.uint8, generator=seeded).to(model.device))
+        self._probe = torch.randint(256, shape, dtype=torch.uint8, generator=seeded).to(model.device)
+        self._take_precision(autocast)
+
+    def lowered(self, autocast: torch.dtype) -> Self:
+        """These float32 stages at a lower precision, without hashing and fusing them again."""
+        other = copy.copy(self)
+        other.tower = copy.deepcopy(self.tower)
+        other._take_precision(autocast)
+        return other
+
+    def _take_precision(self, autocast: torch.dtype | None) -> None:
+        self.autocast = autocast
+        if autocast:
+            precast(self.tower, autocast)
+        probed = self(self._probe)
         self.fields = [
             _Field(axis := feature.channel_axis, values.movedim(axis, -1).shape[1:], values.dtype, values.nbytes)
             for feature, values in zip(self.tower.stages[-1].features, probed.state, strict=True)
         ]
         self.record_size = sum(field.size for field in self.fields)
-        weights.update(self.pack(probed).cpu().numpy().tobytes())  # which an edit to the backbone's code changes
-        self.identity = [model.backbone_name, model.backbone_args, stop, weights.hexdigest(), autocast]
+        digest = self._weights.copy()
+        digest.update(self.pack(probed).cpu().numpy().tobytes())  # which an edit to the backbone's code changes
+        self.identity = [*self._name, digest.hexdigest(), autocast]
 
     def __call__(self, images: Tensor) -> Midway:
-        state = infer_in_slices(lambda part: self.tower((self.normalise(part),)), images, self.autocast)
+        with nullcontext() if self.autocast else full_precision(images.device):
+            state = infer_in_slices(lambda part: self.tower((self.normalise(part),)), images, self.autocast)
         return Midway(self.stop, tuple(state))
 
     def pack(self, midway: Midway) -> Tensor:

@@ -11,18 +11,19 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from stitchwork.models.tower import Tower
 
 
-def fuse(tower: Tower, dtype: torch.dtype | None = None) -> None:
-    """Fold batch norms into the convolutions before them, and cast weights as autocast would on every call.
-
-    Only for a copy that stays in eval mode and is never saved.
-    """
+def fuse(tower: Tower) -> None:
+    """Fold batch norms into the convolutions before them. Only for a copy that stays in eval mode and is not saved."""
     for conv_path, norm_path in _foldable(tower.eval().requires_grad_(False)):
         conv: Any = tower.get_submodule(conv_path)
         norm: Any = tower.get_submodule(norm_path)
         tower.set_submodule(conv_path, fuse_conv_bn_eval(conv, norm))
         tower.set_submodule(norm_path, getattr(norm, "act", nn.Identity()))
+
+
+def precast(tower: Tower, dtype: torch.dtype) -> None:
+    """Cast weights once, as autocast would on every call."""
     for layer in tower.modules():
-        if dtype and type(layer) in (nn.Conv2d, nn.Linear):
+        if type(layer) in (nn.Conv2d, nn.Linear):
             layer.to(dtype)
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs, register_model
 from torch import Tensor, nn
 
-from stitchwork.errors import require, suggest
+from stitchwork.errors import require
+from stitchwork.models.own_backbones import build_own
 
 LARGEST = {"kernel_size": 15, "width": 256, "depth": 8, "dense": 8192}
 MOST_DOUBLINGS = 3
-TIMM_OPTIONS = ("num_classes", "in_chans", "drop_rate")  # there is no classifier, and the heads bring the dropout
 
 default_cfgs = generate_default_cfgs({"small_cnn.untrained": {"input_size": (3, 64, 64), "num_classes": 0}})
 
@@ -32,6 +32,11 @@ class SmallCnn(nn.Module):
 
     def __init__(self, kernel_size: int = 3, width: int = 16, depth: int = 4, dense: int = 128) -> None:
         super().__init__()
+        for (key, largest), value in zip(LARGEST.items(), (kernel_size, width, depth, dense), strict=True):
+            require(
+                type(value) is int and 1 <= value <= largest,
+                f"backbone_args: {key} must be a whole number from 1 to {largest}, but is {value!r}.",
+            )
         channels = [3, *(width * 2 ** min(block, MOST_DOUBLINGS) for block in range(depth))]
         self.blocks = nn.Sequential(*(Block(channels[i], channels[i + 1], kernel_size) for i in range(depth)))
         self.dense = nn.Linear(channels[-1], dense)
@@ -42,14 +47,4 @@ class SmallCnn(nn.Module):
 
 @register_model
 def small_cnn(pretrained: bool = False, **options: Any) -> nn.Module:
-    require("drop_path_rate" not in options, "drop_path: small_cnn has no stochastic depth. Use `dropout`.")
-    for key, value in options.items():
-        if key in (*TIMM_OPTIONS, "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"):
-            continue
-        remedy = "Set `dropout` beside `backbone_args`." if key == "dropout" else suggest(key, LARGEST)
-        require(key in LARGEST, f"backbone_args: small_cnn has no {key!r}. {remedy}")
-        require(
-            type(value) is int and 1 <= value <= LARGEST[key],
-            f"backbone_args: {key} must be a whole number from 1 to {LARGEST[key]}, but is {value!r}.",
-        )
-    return build_model_with_cfg(SmallCnn, "small_cnn", pretrained, kwargs_filter=TIMM_OPTIONS, **options)  # type: ignore[arg-type]
+    return build_own(SmallCnn, "small_cnn", pretrained, options)

@@ -15,7 +15,6 @@ from stitchwork.data.dataset import PartlyStored
 from stitchwork.data.module import ImageData
 from stitchwork.data.views import Views
 from stitchwork.models import MultiTaskModel
-from stitchwork.models.base import full_precision
 from stitchwork.models.frozen_stages import FrozenStages, separable_stages
 from stitchwork.models.network import Midway
 from stitchwork.training.config import Config
@@ -37,20 +36,14 @@ class _Shortcut:
 
     def __call__(self, images: torch.Tensor | PartlyStored) -> Midway:
         if not isinstance(images, PartlyStored):
-            return self._run(images)
+            return self.stages(images)
         assert self.stored
         if images.images is not None:
-            fresh = self.stages.pack(self._run(images.images))
+            fresh = self.stages.pack(self.stages(images.images))
             images.records[list(images.missing)] = fresh
             for slot, record in zip(images.missing.values(), fresh.cpu().numpy(), strict=True):
                 self.stored[1].write(slot, record)
         return self.stages.unpack(images.records)
-
-    def _run(self, images: torch.Tensor) -> Midway:
-        if self.stages.autocast:
-            return self.stages(images)
-        with full_precision(images.device):
-            return self.stages(images)
 
 
 def _may_read_batches(part: object) -> bool:
@@ -75,7 +68,7 @@ class FeatureCache(L.Callback):
             return
         exact = FrozenStages(model, stop, None)
         autocast = AUTOCAST.get(trainer.precision)
-        training = FrozenStages(model, stop, autocast) if autocast else exact
+        training = exact.lowered(autocast) if autocast else exact
         self._attach("train", training, self.views_each(model), model.device)
         self._attach("val", exact, 1, model.device)
 
