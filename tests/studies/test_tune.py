@@ -153,6 +153,13 @@ def test_jobs_share_the_trials_and_make_up_for_one_that_is_killed(config, undist
     assert len(read_notes(study)) == 3 and Path("signalled").exists()
 
 
+def test_a_checkpoint_under_latest_names_the_newest_runs_once_a_study_has_the_link(cli, config, no_plots):
+    run, study = stitchwork.fit(config), stitchwork.tune(config, space={"model.lr": [1e-2]})
+    cli("test", "--ckpt_path=runs/latest/best.ckpt").refused(
+        "a study", str(run / "best.ckpt"), str(study / "best.yaml")
+    )
+
+
 def test_a_new_study_says_how_an_unfinished_one_differs(cli, config):
     command = ("tune", config, f"--space={json.dumps(RATES)}", "--trainer.max_time=00:00:00:00")
     assert "unfinished" not in cli(*command, "--model.dropout=0.25").succeeded().out
