@@ -1,7 +1,7 @@
 """Test scores of both models with default settings, and a check that `predict` gives the same accuracy."""
 
 import pandas as pd
-from runs import Config, arguments, config, data_sets, run_all
+from runs import DENSENET, Config, arguments, config, data_sets, run_all
 
 import stitchwork
 
@@ -25,7 +25,7 @@ if __name__ == "__main__":
     data = data_sets(options.data)
     arms = [("bracol", "SharedTrunk"), ("bracol", "CrossStitch"), ("houses", "SharedTrunk")]
     cases = [(name, model, seed) for name, model in arms for seed in options.seeds]
-    configs = [config(data[name] | {"views": "fresh"}, seed, model) for name, model, seed in cases]
+    configs = [config(data[name] | {"views": "fresh"}, seed, model, backbone=DENSENET) for name, model, seed in cases]
     results = run_all(test_scores, configs, options.jobs)
     frame = pd.DataFrame(results, pd.MultiIndex.from_tuples(cases, names=["data", "model", "seed"]))
     print(frame.round(4).to_string(), frame.groupby(["data", "model"]).mean().round(4).to_string(), sep="\n\n")

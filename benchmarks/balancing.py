@@ -6,7 +6,7 @@ from typing import Any
 
 import lightning as L
 import pandas as pd
-from runs import Config, arguments, config, data_sets, run_all, validation_scores
+from runs import DENSENET, Config, arguments, config, data_sets, run_all, validation_scores
 from scipy import stats
 
 METHODS = ["fixed", "uncertainty", "dwa", "famo", "gradnorm", "pcgrad", "cagrad", "mgda", "upgrad"]
@@ -36,7 +36,8 @@ if __name__ == "__main__":
     options = arguments(__doc__)
     leaves = data_sets(options.data)["bracol"] | {"size": SIZE}
     cases = [(name, seed) for seed in options.seeds for name in METHODS]
-    results = run_all(timed_scores, [config(leaves, seed, balancing=name) for name, seed in cases], options.jobs)
+    configs = [config(leaves, seed, backbone=DENSENET, balancing=name) for name, seed in cases]
+    results = run_all(timed_scores, configs, options.jobs)
     frame = pd.DataFrame(results, pd.MultiIndex.from_tuples(cases, names=["method", "seed"]))[SHOWN]
     gains = (frame["val/score"] - frame.loc["fixed", "val/score"]).groupby("method")
     summary = frame.groupby("method").mean().assign(gain=gains.mean())

@@ -54,7 +54,7 @@ if __name__ == "__main__":
         photos.assign(five_bedrooms=photos["bedrooms"] >= 5).to_csv(file.name, index=False)
         tasks = houses["tasks"] | {"five_bedrooms": "Binary"}
         houses |= {"table": file.name, "root": str(options.data / "houses"), "size": 112, "tasks": tasks}
-        configs = [config(data, seed, backbone=BACKBONE) for data in (leaves, houses) for seed in range(options.seeds)]
+        configs = [config(data, seed, backbone=BACKBONE) for data in (leaves, houses) for seed in options.seeds]
         results = pd.DataFrame(row for own in run_all(before_and_after, configs, options.jobs) for row in own["rows"])
     print(results.round(3).to_string(index=False))
     print(results.drop(columns=["seed", "fitted"]).groupby("task", sort=False).mean().round(3).to_string())

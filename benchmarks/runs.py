@@ -19,6 +19,8 @@ import stitchwork
 
 Config = dict[str, Any]
 
+DENSENET = "densenet121.tv_in1k"
+
 
 def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)

@@ -4,7 +4,7 @@ With as many stored views as epochs no view is seen twice, as with `views: fresh
 """
 
 import numpy as np
-from runs import arguments, config, data_sets, run_all, validation_scores
+from runs import DENSENET, arguments, config, data_sets, run_all, validation_scores
 
 EPOCHS = 10
 
@@ -13,7 +13,7 @@ if __name__ == "__main__":
     for name in ("bracol", "symptoms"):
         data, scores = data_sets(options.data)[name], {}
         for arm, views in {"never repeated": EPOCHS, "default": None, "five": 5}.items():
-            configs = [config(data | {"views": views}, seed) for seed in options.seeds]
+            configs = [config(data | {"views": views}, seed, backbone=DENSENET) for seed in options.seeds]
             results = run_all(validation_scores, configs, options.jobs)
             scores[arm] = np.array([result["val/score"] for result in results])
             means = {key: np.mean([own[key] for own in results]) for key in results[0] if key.endswith("accuracy")}

@@ -9,7 +9,7 @@ from tests.helpers import REPOSITORY, model_settings, read_metrics
 
 import stitchwork
 
-RELEASES = ["029309c"]  # one commit for each version of the stored formats
+RELEASES = ["029309c", "c0b3e77"]  # one commit for each version of the stored formats
 
 SCRIPT = """
 import sys, stitchwork

@@ -83,6 +83,7 @@ def test_an_earlier_run_is_reused_only_with_its_own_columns_and_rows(cli, rows):
     cli("fit", settings(split_from=best)).refused("knows none of these rows")
     rows.iloc[:, ::-1].to_csv("rows.csv", index=False)
     cli("fit", settings(), {"model": {"init_args": {"init_from": best}}}).refused("x_a, x_b", "same order")
+    cli("fit", settings(), "--trainer.max_epochs=99").refused("x_a, x_b", "in that order again")
 
 
 @pytest.mark.parametrize(

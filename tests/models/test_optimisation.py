@@ -140,3 +140,27 @@ def test_averaged_weights_are_the_moving_average_of_the_steps(config):
     for count, weights in enumerate(later, 1):
         average = average + (weights - average) * max(0.5, 9 / (10 + count))
     torch.testing.assert_close(saved["state_dict"][key], average)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [
+        ({}, 1e-3),
+        ({"backbone": "test_vit"}, 1e-3),
+        ({"backbone": "test_vit", "pretrained": False, "weights": "own.safetensors"}, 1e-3),
+        ({"backbone": "test_vit", "pretrained": False}, 3e-3),
+        ({"backbone": "test_vit", "unfreeze": 0.0}, 3e-3),
+        ({"backbone": "test_vit", "lr": 0.02}, 0.02),
+        ({"backbone": "densenet121"}, 3e-3),
+        ({"backbone": "dense"}, 3e-3),
+    ],
+)
+def test_the_default_rate_is_lower_for_pretrained_layers_without_batch_norms(settings, rate):
+    assert SharedTrunk(**settings).hparams["lr"] == rate
+
+
+def test_a_default_rate_and_the_number_it_stands_for_are_one_run(config):
+    folder = stitchwork.fit(config, {"trainer": {"max_epochs": 1}})
+    assert stitchwork.load_model(folder / "best.ckpt").hparams["lr"] == 3e-3
+    assert stitchwork.fit(config, model_settings(lr=1e-3)) != folder
+    assert stitchwork.fit(config, model_settings(lr=3e-3)) == folder

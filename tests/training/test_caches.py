@@ -37,7 +37,7 @@ def work(monkeypatch):
         return load(self, path)
 
     def counted_run(self, images):
-        counts["frozen"] += len(images) * (self.__dict__.get("identity") is not None)  # but not the probe
+        counts["frozen"] += len(images) * (images is not self._probe)
         return run(self, images)
 
     monkeypatch.setattr(Preprocessing, "load", counted_load)

@@ -7,7 +7,8 @@ import textwrap
 from functools import partial
 from typing import Literal, get_args, get_origin
 
-from stitchwork.training.config import DEFAULT_EPOCHS, add_run_arguments
+from stitchwork.defaults import DEFAULT_EPOCHS
+from stitchwork.training.config import add_run_arguments
 from stitchwork.training.config_file import ConfigParser
 
 FIRST_RUN = """A first run:

@@ -14,6 +14,7 @@ from stitchwork.data.photo_paths import image_names, locate
 from stitchwork.data.sources import rows_from_class_folders
 from stitchwork.data.splits import SPLIT_NAMES, TRAIN, UNASSIGNED, split_index
 from stitchwork.data.table import TABLE_SUFFIXES, find_column, read_table, require_path
+from stitchwork.defaults import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_UNFREEZE
 from stitchwork.errors import StitchworkError, abridge, require
 from stitchwork.images.folders import HIDDEN, is_photo_name
 from stitchwork.images.read import read_image
@@ -25,7 +26,7 @@ from stitchwork.problems import notice
 from stitchwork.tasks.cells import as_names
 from stitchwork.tasks.guessing import Guess, guess_classes, guess_tasks
 
-BACKBONE, USUAL_SIDE, LEAST_SIDE, STEP = "densenet121.tv_in1k", 224, 64, 32
+USUAL_SIDE, LEAST_SIDE, STEP = 224, 64, 32
 DENSE_BACKBONE, DENSE_SIDE = "resnet18.a1_in1k", 416
 SIZE_SAMPLE = 24
 GENERATED = "no split is given, so one is generated: 70% train, 15% val, 15% test"
@@ -39,8 +40,8 @@ def init(source: str | Path) -> str:
     tables = _tables_in(source) if source.is_dir() else {"": source}
     data, dense = _table_settings(tables) if tables else (_folder_settings(source), False)
     name = source.resolve().name if source.is_dir() else f"{source.resolve().parent.name}-{source.stem}"
-    backbone = setting("backbone", BACKBONE, "any timm model")
-    unfreeze = setting("unfreeze", 0.2, "the share of its layers that train; more is slower, and often better")
+    backbone = setting("backbone", DEFAULT_BACKBONE, "any timm model")
+    unfreeze = setting("unfreeze", DEFAULT_UNFREEZE, "the share of its layers that train; more is slower")
     if dense:  # fine detail comes from the early stages
         backbone = setting("backbone", DENSE_BACKBONE, "any timm model")
         unfreeze = setting("unfreeze", 1.0, "the share of its layers that train")
@@ -48,7 +49,7 @@ def init(source: str | Path) -> str:
         comment("Drafted by `stitchwork init`. Read the guesses, then run `check` and `fit` with this as --config."),
         *section("data", data),
         *section("model", ["class_path: SharedTrunk", *section("init_args", [backbone, unfreeze])]),
-        *section("trainer", ["max_epochs: 10", setting("default_root_dir", f"runs/{name}")]),
+        *section("trainer", [f"max_epochs: {DEFAULT_EPOCHS}", setting("default_root_dir", f"runs/{name}")]),
     ]
     return "\n".join(lines) + "\n"
 

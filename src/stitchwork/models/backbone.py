@@ -1,10 +1,13 @@
 """A timm model as a list of stages and layers."""
 
+from contextlib import suppress
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from timm.models import PretrainedCfg, group_parameters, split_model_name_tag
 from torch import nn
 
@@ -36,6 +39,14 @@ def is_untrained(name: str) -> bool:
     architecture = split_model_name_tag(name)[0]
     pretrained_config(name)
     return timm.models.get_pretrained_cfg(architecture) is not None and not timm.is_model_pretrained(architecture)
+
+
+@cache
+def lacks_batch_norm(name: str) -> bool:
+    """Told from the architecture alone, with no memory for its weights. False where it cannot be built so."""
+    with suppress(Exception), torch.device("meta"):
+        return not any(isinstance(layer, nn.BatchNorm2d) for layer in timm.create_model(name).modules())
+    return False
 
 
 def create_model(

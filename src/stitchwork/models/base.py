@@ -11,6 +11,7 @@ from torch import Tensor, nn, optim
 from stitchwork.data.dataset import PADDING, Batch, derive_seed
 from stitchwork.data.spec import Spec
 from stitchwork.errors import require
+from stitchwork.models.backbone import lacks_batch_norm
 from stitchwork.models.balancing.balancer import Balancer, split_parameters
 from stitchwork.models.balancing.catalogue import find_method, try_method
 from stitchwork.models.checkpoint import KEY
@@ -29,7 +30,7 @@ from stitchwork.models.slices import infer_in_slices
 from stitchwork.models.steps import ends_step
 from stitchwork.models.sync_batch_norm import SharedBatchNorm
 
-LARGEST_RATE = 10.0
+USUAL_RATE, CAREFUL_RATE, LARGEST_RATE = 3e-3, 1e-3, 10.0
 
 
 class MultiTaskModel(MultiTaskNetwork, ABC):
@@ -37,7 +38,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
 
     def __init__(
         self,
-        lr: float | Literal["auto"] = 3e-3,
+        lr: float | Literal["auto"] | None = None,
         layer_decay: float = 0.8,
         optimizer: str = "adamw",
         optimizer_args: dict[str, Any] | None = None,
@@ -53,7 +54,8 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
     ) -> None:
         """
         Args:
-            lr: The heads' peak learning rate, or `auto` to take it from a range test.
+            lr: The heads' peak learning rate, or `auto` to take it from a range test. Default: 0.003, and 0.001
+                to train pretrained layers of a backbone without batch norms, such as ConvNeXt or ViT.
             layer_decay: Each coarse stage of the backbone learns at this share of the next one's rate.
             optimizer: adamw, radam, adam, amsgrad, sgd, or a class path.
             optimizer_args: Further arguments of the optimiser, such as {betas: [0.9, 0.99]}.
@@ -68,7 +70,9 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
             log_cosines: Log the cosine between each two tasks' gradients on the shared parameters.
         """
         super().__init__(**kwargs)
-        if lr != "auto":
+        if lr is None:
+            self.hparams["lr"] = self.default_rate()
+        elif lr != "auto":
             require(lr > 0, f"lr must be above 0, but is {lr:g}.")
             if lr >= LARGEST_RATE:
                 mantissa, exponent = f"{lr:e}".split("e")
@@ -90,6 +94,11 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         self.sweep: list[float] = []  # in a range test, the rate of each step
         self.sync_batch_norm = False
         self.scores: dict[str, float] = {}  # those of the split that was scored last
+
+    def default_rate(self) -> float:
+        """A batch norm undoes any growth of the weights before it. Without one, a high rate wrecks what they knew."""
+        fine_tunes = self.starts_trained and self.unfreeze_setting != 0
+        return CAREFUL_RATE if fine_tunes and lacks_batch_norm(self.backbone_name) else USUAL_RATE
 
     def build(self, spec: Spec, layout: dict[str, Any] | None = None) -> None:
         super().build(spec, layout)

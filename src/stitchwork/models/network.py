@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from stitchwork.data.spec import Spec
-from stitchwork.errors import abridge, require
+from stitchwork.defaults import DEFAULT_BACKBONE, DEFAULT_UNFREEZE
+from stitchwork.errors import require
 from stitchwork.models.backbone import Backbone, create_model, is_untrained
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
@@ -19,8 +20,6 @@ from stitchwork.models.taps import Tap
 from stitchwork.models.tower import Tower
 from stitchwork.models.warm_start import InitFrom, Source, first_differing_stage, load_tower, read_sources
 from stitchwork.registry import class_name
-
-DEFAULT_UNFREEZE = 0.2
 
 
 class Midway(NamedTuple):
@@ -39,7 +38,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
 
     def __init__(
         self,
-        backbone: str = "densenet121.tv_in1k",
+        backbone: str = DEFAULT_BACKBONE,
         pretrained: bool = True,
         weights: str | None = None,
         init_from: InitFrom | None = None,
@@ -69,9 +68,10 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         require(0 <= drop_path < 1, f"drop_path must be from 0 to below 1, but is {drop_path}.")
         require(all(width > 0 for width in head_layers or []), "head_layers must be widths above 0.")
         self.backbone_name, self.backbone_weights, self.init_from = backbone, weights or pretrained, init_from
+        self.starts_trained = bool(pretrained or weights or init_from)
         self.unfreeze_setting = unfreeze
         if unfreeze is None:
-            self.unfreeze_setting = DEFAULT_UNFREEZE if pretrained or weights or init_from else 1.0
+            self.unfreeze_setting = DEFAULT_UNFREEZE if self.starts_trained else 1.0
         self.dropout, self.drop_path, self.head_layers = dropout, drop_path, head_layers or []
         self.backbone_args = backbone_args or {}
         self.layout: dict[str, Any] = {}  # stage names that settings resolved to, so that they outlive new rules
@@ -101,12 +101,6 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         """Make the layers with their starting weights or, given a checkpoint's `layout`, ready to load its weights."""
         self.spec, self.layout = spec, dict(layout or {})
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
-        for source in sources.values() if spec.features else []:
-            theirs = source.checkpoint[KEY]["spec"]["features"]["columns"]
-            require(
-                spec.features and theirs == spec.features.columns,
-                f"init_from: that run took the columns {abridge(theirs, ', ')}. The table needs these, in that order.",
-            )
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.input_size
         whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)

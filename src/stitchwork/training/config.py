@@ -15,16 +15,16 @@ from lightning.pytorch.cli import LightningArgumentParser
 from stitchwork.data.augment import Augment
 from stitchwork.data.module import ImageData
 from stitchwork.data.spec import build_tasks
+from stitchwork.defaults import DEFAULT_EPOCHS
 from stitchwork.errors import StitchworkError
 from stitchwork.models import MultiTaskModel
-from stitchwork.registry import class_name, search_working_directory
+from stitchwork.registry import class_name, imported_class, search_working_directory
 from stitchwork.reports.wandb_run import WandbSettings
 from stitchwork.training.config_errors import explain
 from stitchwork.training.config_file import ConfigParser
 
 Config = dict[str, Any]
 
-DEFAULT_EPOCHS = 10
 TRAINER_DEFAULTS = {"default_root_dir": "runs", "log_every_n_steps": 10, "num_sanity_val_steps": 0}
 UNWRITABLE = "Unable to serialize instance"  # what the parser writes for an object, and warns of
 
@@ -96,6 +96,14 @@ def make_data(section: Config, kind: type[ImageData] = ImageData) -> ImageData:
     section = copy.deepcopy(section)
     tasks = {task.name: task for task in build_tasks(section["tasks"])}
     return kind(**{**section, "tasks": tasks, "augment": section["augment"] and Augment(**section["augment"])})
+
+
+def make_model(section: Config) -> MultiTaskModel:
+    """With its settings checked, and no layers yet."""
+    settings = dict(section.get("init_args", {}))
+    if isinstance(settings.get("unfreeze"), dict):
+        settings["unfreeze"] = {int(epoch): amount for epoch, amount in settings["unfreeze"].items()}
+    return imported_class(section["class_path"], MultiTaskModel)(**settings)  # type: ignore[type-abstract]
 
 
 def trainer_options(section: Config) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import lightning as L
 import torch
 
 from stitchwork.data.module import ImageData
-from stitchwork.errors import require
+from stitchwork.errors import abridge, require
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.backbone import pretrained_config
@@ -14,8 +14,8 @@ from stitchwork.models.checkpoint import KEY
 from stitchwork.models.dense_backbone import NAME as DENSE
 from stitchwork.models.optimizers import try_optimizer
 from stitchwork.models.starts import forget_starts
-from stitchwork.registry import import_plugins, imported_class
-from stitchwork.training.config import Config, make_data
+from stitchwork.registry import import_plugins
+from stitchwork.training.config import Config, make_data, make_model
 from stitchwork.training.earlier_runs import earlier_split
 from stitchwork.training.train import optional_callbacks
 from stitchwork.training.trainer import make_trainer
@@ -40,10 +40,7 @@ def configure(config: Config, kind: type[ImageData] = ImageData) -> tuple[ImageD
         "trainer.max_epochs must be 1 or more: the schedule needs to know the run's length.",
     )
     make_trainer(section, optional_callbacks(config))  # to refuse their settings before the slower checks
-    settings = dict(config["model"].get("init_args", {}))
-    if isinstance(settings.get("unfreeze"), dict):
-        settings["unfreeze"] = {int(epoch): amount for epoch, amount in settings["unfreeze"].items()}
-    model = imported_class(config["model"]["class_path"], MultiTaskModel)(**settings)  # type: ignore[type-abstract]
+    model = make_model(config["model"])
     try_optimizer(model.optimizer_name, model.optimizer_args)
     data = make_data(config["data"], kind)
     on_numbers = model.backbone_name.partition(".")[0] == DENSE
@@ -63,5 +60,11 @@ def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dic
     model.seed = config["seed_everything"]
     model.sync_batch_norm = config["trainer"]["sync_batchnorm"] and torch.distributed.is_initialized()
     if continued:
+        if data.spec.features:  # their order is no part of a run's identity
+            columns = continued[KEY]["spec"]["features"]["columns"]
+            require(
+                [name.lower() for name in data.spec.features.columns] == [name.lower() for name in columns],
+                f"This run took the columns {abridge(columns, ', ')}. To continue it, put them in that order again.",
+            )
         model.hparams["lr"] = continued["hyper_parameters"]["lr"]  # which a range test may have chosen
         data.start = continued[KEY]["position"]

@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from stitchwork.errors import StitchworkError, abridge
 from stitchwork.files import remove_partial_files, write_json
 from stitchwork.reports.console import say
-from stitchwork.training.config import Config
+from stitchwork.training.config import Config, make_model
 
 FORMAT = 1
 BEST, LAST, METRICS, REPORT, STATE = "best.ckpt", "last.ckpt", "metrics.json", "report.html", "run.json"
 STUDY = "study.json"
+RATE = "model.init_args.lr"
 
 MAY_CHANGE = (
     *("data.table", "data.folder", "data.root", "data.workers"),  # the data is compared by its content instead
@@ -42,7 +43,10 @@ def identity(config: Config, fingerprints: dict[str, str], starting_weights: lis
 
     content = {f"the {split} photos or labels": fingerprints[split] for split in ("train", "val")}
     unnamed = {"the order of the tasks": list(config["data"]["tasks"]), "the weights of init_from": starting_weights}
-    return flatten(config, "") | unnamed | content
+    settings = flatten(config, "")
+    if RATE in settings:  # a default and the number that it stands for are the same run
+        settings[RATE] = make_model(config["model"]).hparams["lr"]
+    return settings | unnamed | content
 
 
 class RunClaim:
