@@ -3,18 +3,38 @@
 The digits are the UCI "Optical Recognition of Handwritten Digits" set by E. Alpaydin and C. Kaynak.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from stitchwork.files import atomic_write, csv_bytes
+from stitchwork.files import atomic_write, csv_bytes, write_text
 
 SIDE = 96
 INKS = {"red": (190, 30, 40), "green": (20, 120, 50), "blue": (30, 60, 190)}
 SIZES = {"small": 36, "medium": 52, "large": 72}
 LABELLED_SHARE = {"digit": 0.9, "ink": 0.5, "size": 0.6, "underlined": 0.5, "frame": 0.6, "dot": 0.6, "tilt": 0.7}
+
+# configs/demo.yaml, for those who have the package and no checkout.
+CONFIG = """\
+data:
+  table: TABLE
+  size: 96
+  augment: {horizontal_flip: false, crop: 0.9}  # a mirrored digit is not that digit
+  tasks:
+    digit: Multiclass
+    ink: Multiclass
+    underlined: Binary
+    size: {class_path: Ordinal, init_args: {classes: [small, medium, large]}}
+    marks: {class_path: Multilabel, init_args: {columns: [frame, dot]}}
+    tilt: Regression
+model:
+  class_path: SharedTrunk
+  init_args: {backbone: resnet18.a1_in1k, unfreeze: 1.0, lr: 3e-3}
+trainer: {max_epochs: 10, default_root_dir: runs/demo}
+"""
 
 
 def write_demo_data(folder: str | Path = "data/demo", count: int = 1797, seed: int = 0) -> Path:
@@ -36,6 +56,13 @@ def write_demo_data(folder: str | Path = "data/demo", count: int = 1797, seed: i
     with atomic_write(folder / "digits.csv") as file:
         file.write(csv_bytes(numbers.assign(digit=digits.target[:count], odd=digits.target[:count] % 2)))
     return folder / "labels.csv"
+
+
+def write_demo_config(table: Path) -> Path:
+    """Beside the table. One that is there already may have been edited, and stays."""
+    if not (config := table.with_name("demo.yaml")).exists():
+        write_text(config, CONFIG.replace("TABLE", json.dumps(table.as_posix(), ensure_ascii=False)))
+    return config
 
 
 def _compose(pixels: np.ndarray, random: np.random.Generator) -> tuple[Image.Image, dict[str, object]]:

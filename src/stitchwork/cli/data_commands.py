@@ -1,11 +1,12 @@
 """The commands that come before training."""
 
+import shlex
 import sys
 
 from lightning.pytorch.cli import LightningArgumentParser
 
 from stitchwork.cli.command import Command
-from stitchwork.demo import write_demo_data
+from stitchwork.demo import write_demo_config, write_demo_data
 from stitchwork.inspection.check import check
 from stitchwork.inspection.draft import init
 from stitchwork.reports.console import say
@@ -27,12 +28,13 @@ def add_init_arguments(parser: LightningArgumentParser) -> None:
 
 
 def demo_data(folder: str = "data/demo") -> None:
-    """Write a small set of photos and labels to try things on.
+    """Write a small set of photos, their labels and a config, to try things on.
 
     Args:
         folder: Where to put them.
     """
-    say(f"The demo's table is {write_demo_data(folder)}.")
+    table = write_demo_data(folder)
+    say(f"The demo's table is {table}. Train on it with `fit --config {shlex.quote(str(write_demo_config(table)))}`.")
 
 
 DATA_COMMANDS = {

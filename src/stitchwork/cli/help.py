@@ -18,6 +18,7 @@ FIRST_RUN = """A first run:
   stitchwork test --ckpt_path runs/latest/best.ckpt
   stitchwork predict --ckpt_path runs/latest/best.ckpt --input new_photos
 
+With no photos at hand, begin with `stitchwork demo_data`.
 `stitchwork COMMAND --help` lists a command's options."""
 
 AS_OPTIONS = """Each setting is a key in the config, and an option with dots that overrides it:
