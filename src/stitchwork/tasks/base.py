@@ -176,7 +176,7 @@ class Task(ABC):
     def rescorers(self, outputs: Tensor, targets: Tensor) -> dict[str, Rescore]:
         """The metrics that the report gives an interval. Each is called many times, so a quicker form pays."""
         name = self.leading_metric
-        return {name: lambda rows: self.metrics(outputs[rows], targets[rows])[name]}
+        return {name: lambda rows: float(self.metrics(outputs[rows], targets[rows])[name])}
 
     def constant_guesses(self, targets: Tensor) -> dict[str, Tensor]:
         """One row of outputs for each guess that ignores the photo, by what it guesses."""
@@ -206,8 +206,17 @@ class Task(ABC):
         return self.loss(outputs, targets)
 
     def to_plain(self) -> dict[str, Any]:
-        arguments = {key: value for key, value in vars(self).items() if key != "name"}
+        arguments = {key: _built_in(value) for key, value in vars(self).items() if key != "name"}
         return {"class_path": class_name(type(self)), "init_args": arguments}
+
+
+def _built_in(value: Any) -> Any:
+    """NumPy's numbers and text look like Python's, but a checkpoint that held one could not be opened."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_built_in, value))
+    if type(value) is dict:
+        return {_built_in(key): _built_in(own) for key, own in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def dense_layers(width: int, sizes: Sequence[int], dropout: float) -> list[nn.Module]:

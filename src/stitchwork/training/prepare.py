@@ -1,12 +1,15 @@
 """From a config to checked data and a built model."""
 
+import io
+import pickle
 from typing import Any
 
 import lightning as L
 import torch
 
 from stitchwork.data.module import ImageData
-from stitchwork.errors import abridge, require
+from stitchwork.data.spec import about_task
+from stitchwork.errors import StitchworkError, abridge, require
 from stitchwork.images.preprocessing import Preprocessing
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.backbone import pretrained_config
@@ -15,6 +18,7 @@ from stitchwork.models.dense_backbone import NAME as DENSE
 from stitchwork.models.optimizers import try_optimizer
 from stitchwork.models.starts import forget_starts
 from stitchwork.registry import import_plugins
+from stitchwork.tasks import Task
 from stitchwork.training.config import Config, make_data, make_model
 from stitchwork.training.earlier_runs import earlier_split
 from stitchwork.training.train import optional_callbacks
@@ -53,6 +57,9 @@ def configure(config: Config, kind: type[ImageData] = ImageData) -> tuple[ImageD
 
 def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dict[str, Any] | None = None) -> None:
     """Make the model's layers: afresh, or to take the weights of the checkpoint that is being `continued`."""
+    for task in data.spec.tasks:
+        with about_task(task.name):
+            _require_storable(task)
     torch.manual_seed(config["seed_everything"])
     model.build(data.spec, continued and continued[KEY]["layout"])
     forget_starts()
@@ -68,3 +75,20 @@ def build(model: MultiTaskModel, data: ImageData, config: Config, continued: dic
             )
         model.hparams["lr"] = continued["hyper_parameters"]["lr"]  # which a range test may have chosen
         data.start = continued[KEY]["position"]
+
+
+def _require_storable(task: Task) -> None:
+    """Or the run would train to its end, and leave a checkpoint that cannot be opened."""
+    attributes = task.to_plain()["init_args"]
+    for key, value in attributes.items():
+        try:
+            torch.save(value, stored := io.BytesIO())
+            torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
+        except (pickle.PickleError, AttributeError, TypeError) as error:
+            raise StitchworkError(
+                f"A checkpoint cannot hold its attribute {key!r}. Keep it as numbers, text, lists or dictionaries."
+            ) from error
+    try:
+        type(task)(**attributes)
+    except TypeError as error:
+        raise StitchworkError(f"Each of its attributes must be a constructor argument, but {error}.") from error
