@@ -14,7 +14,7 @@ from stitchwork.training.config_file import ConfigParser
 FIRST_RUN = """A first run:
   stitchwork init labels.csv > config.yaml
   stitchwork check --config config.yaml
-  stitchwork fit --config config.yaml
+  stitchwork fit --config config.yaml --trainer.default_root_dir runs
   stitchwork test --ckpt_path runs/latest/best.ckpt
   stitchwork predict --ckpt_path runs/latest/best.ckpt --input new_photos
 
