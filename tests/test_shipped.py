@@ -9,9 +9,13 @@ import pandas as pd
 import pytest
 from tests.helpers import ACCELERATOR, REPOSITORY, read_cells, read_metrics, run_program
 
+import stitchwork
+from stitchwork.cli.help import FIRST_RUN
+from stitchwork.demo import write_demo_config
 from stitchwork.demo_rooms import write_rooms
 
-QUICK = ("--model.init_args.pretrained=false", "--data.size=64", "--trainer.max_steps=2", "--data.batch_size=8")
+QUICK = ("--model.init_args.pretrained=false", "--data.size=32", "--trainer.max_steps=2", "--data.batch_size=8")
+TINY = (*QUICK, "--model.init_args.backbone=test_resnet", "--report=false")
 HERE = (f"--trainer.accelerator={ACCELERATOR}", "--trainer.devices=1", "--trainer.default_root_dir=runs")
 
 
@@ -23,6 +27,8 @@ def data(table):
     for number, name in enumerate(read_cells(table)["image"][:40]):
         shutil.copy(table.parent / name, f"data/bracol/leaf/{number}.jpg")
     leaves = pd.DataFrame({"id": range(40), "predominant_stress": [0, 1, 2, 3] * 10, "severity": [0, 1] * 20})
+    for code, stress in enumerate(["miner", "rust", "phoma", "cercospora"], start=1):
+        leaves[stress] = ((leaves["predominant_stress"] == code) | (leaves["id"] % 5 == code)).astype(int)
     leaves.to_csv("data/bracol/dataset.csv", index=False)
     runpy.run_path(REPOSITORY / "scripts/bracol_table.py")["main"](Path("data/bracol"))
 
@@ -42,10 +48,36 @@ def write_rooms_as_nyuv2():
 def test_every_config_trains_and_its_checkpoint_scores(cli, data, file):
     if file.stem in ("rooms", "nyuv2"):
         write_rooms_as_nyuv2()
-    cli("fit", "--config", file, *QUICK, *HERE).succeeded()
+    cli("fit", "--config", file, *QUICK, *HERE, "--report=false").succeeded()
     cli("test", "--ckpt_path=runs/latest/best.ckpt").succeeded()
     counts = {key: value for key, value in read_metrics(Path("runs/latest")).items() if key.endswith("/count")}
     assert {key.partition("/")[0] for key in counts} == {"val", "test"} and min(counts.values()) > 0
+
+
+def test_the_bracol_table_keeps_each_stress_as_a_column(data):
+    given, written = (pd.read_csv(f"data/bracol/{name}.csv") for name in ("dataset", "leaves"))
+    columns = ["miner", "rust", "phoma", "cercospora", "severity"]
+    assert written[columns].equals(given[columns])
+    assert list(written["stress"][:4]) == ["healthy", "miner", "rust", "phoma"]
+
+
+def test_the_demo_writes_the_shipped_config_and_spares_an_edited_one():
+    Path("data/demo").mkdir(parents=True)
+    written = write_demo_config(Path("data/demo/labels.csv"))
+    assert stitchwork.load_config(written) == stitchwork.load_config(REPOSITORY / "configs/demo.yaml")
+    written.write_text("edited")
+    assert write_demo_config(Path("data/demo/labels.csv")).read_text() == "edited"
+
+
+def test_the_first_run_in_the_help_works_with_the_drafted_config(cli, table):
+    shutil.copytree(table.parent, ".", dirs_exist_ok=True)
+    Path("new_photos").symlink_to("photos/3")
+    for command, saved_as in re.findall(r"^  stitchwork ([^>\n]+)(?:> (\S+))?", FIRST_RUN, flags=re.M):
+        options = (*TINY, *HERE[:2]) if command.startswith("fit") else ()
+        printed = cli(*command.split(), *options).succeeded().out
+        if saved_as:
+            Path(saved_as).write_text(printed)
+    assert len(read_cells("predictions.csv")) == len(list(Path("new_photos").iterdir()))
 
 
 def test_the_guide_to_extending_works_as_written(cli, data):
@@ -61,6 +93,7 @@ def test_the_guide_to_extending_works_as_written(cli, data):
     cli("test", checkpoint).refused("--plugins+=shared_gate")
     cli("predict", checkpoint, "--input=data/demo/photos/3", "--plugins=[angle, small_net, shared_gate]").succeeded()
     assert pd.read_csv("predictions.csv")["tilt"].abs().median() < 45
+    assert not stitchwork.load_model("runs/latest/best.ckpt").plan.frozen(None)  # its weights were random
 
 
 def test_the_readmes_commands_work_as_written(cli, table):
@@ -72,6 +105,6 @@ def test_the_readmes_commands_work_as_written(cli, table):
     commands = [line.split() for line in re.findall(r"^python -m src ([^#>\n]+)", readme, flags=re.M)]
     assert [words[0] for words in commands] == ["init", "check", "fit", "test", "predict"]
     for words in commands:
-        cli(*words, *(QUICK + HERE if words[0] == "fit" else ())).succeeded()
+        cli(*words, *(TINY + HERE if words[0] == "fit" else ())).succeeded()
     assert len(predicted := read_cells("predictions.csv")) == len(cells)
     assert set(predicted["species"]) <= {"red", "green", "blue"}
