@@ -93,7 +93,7 @@ def test_the_guide_to_extending_works_as_written(cli, data):
     cli("test", checkpoint).refused("--plugins+=shared_gate")
     cli("predict", checkpoint, "--input=data/demo/photos/3", "--plugins=[angle, small_net, shared_gate]").succeeded()
     assert pd.read_csv("predictions.csv")["tilt"].abs().median() < 45
-    assert not stitchwork.load_model("runs/latest/best.ckpt").plan.frozen(None)  # its weights were random
+    assert all(own.requires_grad for own in stitchwork.load_model("runs/latest/best.ckpt").parameters())
 
 
 def test_the_readmes_commands_work_as_written(cli, table):
