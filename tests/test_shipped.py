@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from tests.helpers import ACCELERATOR, REPOSITORY, read_cells, read_metrics, run_program
 
 import stitchwork
 from stitchwork.cli.help import FIRST_RUN
+from stitchwork.defaults import DEFAULT_BACKBONE
 from stitchwork.demo import write_demo_config
 from stitchwork.demo_rooms import write_rooms
 
 QUICK = ("--model.init_args.pretrained=false", "--data.size=32", "--trainer.max_steps=2", "--data.batch_size=8")
-TINY = (*QUICK, "--model.init_args.backbone=test_resnet", "--report=false")
+TINY = (*QUICK, "--model.init_args.backbone=test_resnet")
 HERE = (f"--trainer.accelerator={ACCELERATOR}", "--trainer.devices=1", "--trainer.default_root_dir=runs")
 
 
@@ -44,11 +46,23 @@ def write_rooms_as_nyuv2():
     runpy.run_path(REPOSITORY / "scripts/nyuv2_table.py")["main"](Path("data/nyuv2"))
 
 
-@pytest.mark.parametrize("file", sorted((REPOSITORY / "configs").glob("*.yaml")), ids=lambda file: file.name)
-def test_every_config_trains_and_its_checkpoint_scores(cli, data, file):
+def shipped_configs():
+    """Each backbone trains in its first config, and in any that refers to its parts. A tiny one stands in elsewhere."""
+    seen = set()
+    for file in sorted((REPOSITORY / "configs").glob("*.yaml")):
+        settings = yaml.safe_load(file.read_text())["model"].get("init_args", {})
+        backbone = settings.get("backbone", DEFAULT_BACKBONE)
+        parts = [settings.get(key, 0) for key in ("unfreeze", "branch_at", "stitches", "backbone_args")]
+        stand_in = backbone in seen and all(isinstance(own, int | float) for own in parts)
+        seen.add(backbone)
+        yield pytest.param(file, TINY if stand_in else QUICK, id=file.name)
+
+
+@pytest.mark.parametrize(("file", "options"), list(shipped_configs()))
+def test_every_config_trains_and_its_checkpoint_scores(cli, data, file, options):
     if file.stem in ("rooms", "nyuv2"):
         write_rooms_as_nyuv2()
-    cli("fit", "--config", file, *QUICK, *HERE, "--report=false").succeeded()
+    cli("fit", "--config", file, *options, *HERE, "--report=false").succeeded()
     cli("test", "--ckpt_path=runs/latest/best.ckpt").succeeded()
     counts = {key: value for key, value in read_metrics(Path("runs/latest")).items() if key.endswith("/count")}
     assert {key.partition("/")[0] for key in counts} == {"val", "test"} and min(counts.values()) > 0
@@ -73,7 +87,7 @@ def test_the_first_run_in_the_help_works_with_the_drafted_config(cli, table):
     shutil.copytree(table.parent, ".", dirs_exist_ok=True)
     Path("new_photos").symlink_to("photos/3")
     for command, saved_as in re.findall(r"^  stitchwork ([^>\n]+)(?:> (\S+))?", FIRST_RUN, flags=re.M):
-        options = (*TINY, *HERE[:2]) if command.startswith("fit") else ()
+        options = (*TINY, *HERE[:2], "--report=false") if command.startswith("fit") else ()
         printed = cli(*command.split(), *options).succeeded().out
         if saved_as:
             Path(saved_as).write_text(printed)
