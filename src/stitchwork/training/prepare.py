@@ -21,6 +21,7 @@ from stitchwork.registry import import_plugins
 from stitchwork.tasks import Task
 from stitchwork.training.config import Config, make_data, make_model
 from stitchwork.training.earlier_runs import earlier_split
+from stitchwork.training.hardware import keep_freed_memory
 from stitchwork.training.train import optional_callbacks
 from stitchwork.training.trainer import make_trainer
 
@@ -34,6 +35,7 @@ def prepare(config: Config) -> tuple[ImageData, MultiTaskModel]:
 
 def configure(config: Config, kind: type[ImageData] = ImageData) -> tuple[ImageData, MultiTaskModel, Preprocessing]:
     """All that can be checked and decided without reading the data."""
+    keep_freed_memory()  # before the threads that check the photos get heaps, which later threads would inherit
     import_plugins(config["plugins"])
     seed = config["seed_everything"]
     require(0 <= seed < 2**32, f"seed_everything must be from 0 to {2**32 - 1}, but is {seed}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import lightning as L
 from lightning.pytorch.callbacks import EarlyStopping, Timer
@@ -25,6 +25,14 @@ from stitchwork.training.signals import noting_signals
 from stitchwork.training.trainer import make_trainer
 
 Keeper = TypeVar("Keeper", bound=RunCheckpoints)
+
+
+class _FreeGradients(L.Callback):
+    """Lightning keeps a step's gradients through the next forward pass, when memory is scarcest."""
+
+    def on_train_batch_start(self, trainer: L.Trainer, model: L.LightningModule, batch: Any, batch_idx: int) -> None:
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            trainer.optimizers[0].zero_grad()
 
 
 def optional_callbacks(config: Config) -> list[L.Callback]:
@@ -51,7 +59,7 @@ def run_trainer(
     seconds = Timer(section["max_time"]).time_remaining()
     with noting_signals() as signals:
         checkpoints = keeper(folder, provenance, config["checkpoint_minutes"], seconds, signals)
-        callbacks: list[L.Callback] = [FeatureCache(data, section), Monitor(), *optional_callbacks(config), checkpoints]
+        callbacks = [FeatureCache(data, section), _FreeGradients(), Monitor(), *optional_callbacks(config), checkpoints]
         trainer = make_trainer(
             section, callbacks, loggers, model.plan.is_gradual, default_root_dir=folder, max_time=None
         )
