@@ -78,7 +78,7 @@ def coco_figures(found, truths, rows):
     truth.createIndex()
     scoring = COCOeval(truth, truth.loadRes(json.loads(json.dumps(entries(found, "score")))), "bbox")
     scoring.evaluate(), scoring.accumulate(), scoring.summarize()
-    return {"map": scoring.stats[0], "ap50": scoring.stats[1]}
+    return {"map": scoring.stats[0], "ap50": scoring.stats[1], "ap75": scoring.stats[2], "recall": scoring.stats[8]}
 
 
 @settings(max_examples=8)
@@ -97,7 +97,8 @@ def test_map_and_its_resamples_are_those_of_the_coco_tools(seed):
     assert (ours["ap_a"] + ours["ap_b"]) / 2 == pytest.approx(expected["map"]) and np.isnan(ours["ap_c"])
     rows = np.array([0, 0, 1, 3, 3, 5])
     resampled = {name: rescore(rows) for name, rescore in task.rescorers(summary, truths).items()}
-    assert resampled == pytest.approx(coco_figures(found, truths, rows))
+    expected = coco_figures(found, truths, rows)
+    assert resampled == pytest.approx({name: expected[name] for name in ("map", "ap50")})
 
 
 def test_a_class_of_few_pixels_is_learnt_though_it_is_never_the_likelier():

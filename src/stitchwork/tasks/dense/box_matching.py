@@ -53,5 +53,15 @@ class Matches:
         return curves
 
     def average_precision(self, rows: np.ndarray, thresholds: int = len(THRESHOLDS)) -> float:
-        defined = (curves := self.precisions(rows, thresholds))[~np.isnan(curves)]
-        return float(defined.mean()) if len(defined) else np.nan
+        return defined_mean(self.precisions(rows, thresholds))
+
+    def recalls(self) -> np.ndarray:
+        """Shaped (classes, thresholds). NaN for a class with no true box."""
+        right = np.array([(self.verdicts[boxes] == RIGHT).sum(axis=0) for boxes in self.by_class])
+        support = self.support.sum(axis=0)[:, None]
+        return right / np.where(support, support, np.nan)
+
+
+def defined_mean(values: np.ndarray) -> float:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else np.nan

@@ -59,7 +59,7 @@ class Coco:
         for count in range(len(steps), 0, -1):
             if found := self.by_ending.get(_caseless(steps[-count:])):
                 # Among very many namesakes, a few tell whether the photo is ambiguous or simply not listed.
-                found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, Path(photo), count)]
+                found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, photo, count)]
                 return count * bool(found), found
         return 0, []
 
@@ -68,9 +68,11 @@ class Coco:
         names = [self.names[int(position)] for position in annotated.boxes[:, 4]]
         return sorted(zip(names, annotated.boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True))
 
-    def _names_another(self, annotated: Annotated, photo: Path, agreeing: int) -> bool:
+    def _names_another(self, annotated: Annotated, path: str, agreeing: int) -> bool:
         """Whether the name leads to a different file: from the JSON's folder, or from a folder beside the photo's."""
-        places = [self.folder.joinpath(*annotated.steps)]
+        if path == "/".join([str(self.folder), *annotated.steps]):  # the usual case needs no look at the disk
+            return False
+        photo, places = Path(path), [self.folder.joinpath(*annotated.steps)]
         if agreeing < min(len(annotated.steps), len(photo.parents)):
             places.append(photo.parents[agreeing].joinpath(*annotated.steps[-agreeing - 1 :]))
         with suppress(OSError):

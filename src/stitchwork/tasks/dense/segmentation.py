@@ -102,7 +102,9 @@ class Segmentation(PixelTask):
     def _numbers(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
         """Each value's class counted from 1, with 0 for an ignored value and -1 for an unknown one."""
         known, classes = self._values() + self._ignored(), len(self.values)
-        places = pd.Index(known).get_indexer(masks.nearest(np.asarray(values), known) if self.soft else values)
+        place_of = {value: place for place, value in enumerate(known)}
+        values = masks.nearest(np.asarray(values), known) if self.soft else np.asarray(values)
+        places = np.array([place_of.get(value, -1) for value in values.tolist()], int)
         return np.where(places < 0, -1, np.where(places < classes, places + 1, 0))
 
     def fault(self, label: Label) -> str | None:
