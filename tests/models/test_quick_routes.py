@@ -14,7 +14,7 @@ import stitchwork
 from stitchwork.models.backbone import Backbone, create_model
 from stitchwork.models.cpu_kernels import quick_kernels
 from stitchwork.models.fusing import fuse
-from stitchwork.models.slices import infer_in_slices
+from stitchwork.models.slices import SLICE_PIXELS, infer_in_slices, slice_count
 
 CPU = torch.device("cpu")
 
@@ -93,6 +93,13 @@ def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monk
     finally:
         torch.set_num_threads(1)
     assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 4))
+def test_slices_fit_the_cache_and_leave_no_thread_idle(rows, fitting, cores):
+    count = slice_count(rows, pixels := SLICE_PIXELS // fitting, cores)
+    assert count <= rows and -(-rows // count) * pixels <= SLICE_PIXELS
+    assert count in (1, rows) or count % cores == 0
 
 
 @pytest.mark.parametrize("changes", [{}, {"balancing": "pcgrad"}])

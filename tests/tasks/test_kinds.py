@@ -14,6 +14,7 @@ from torch.nn import functional
 from stitchwork import StitchworkError
 from stitchwork.data.spec import build_tasks
 from stitchwork.tasks import Binary, Multiclass, Multilabel, Ordinal, Regression
+from stitchwork.tasks.cells import as_flags, as_names, parse_numbers
 
 seeds = st.integers(0, 10**6)
 
@@ -163,3 +164,17 @@ def test_two_classes_stay_apart_though_both_could_spell_no():
 def test_a_repeated_label_is_refused(setting):
     with pytest.raises(StitchworkError, match=f"{setting} repeats"):
         Multilabel(**{setting: ["a", "b", "a"]})
+
+
+@given(st.lists(st.sampled_from(["", "1", "1.0", "0", "yes", "1,5", "1.234", "1,234", "2 000", "x"]), max_size=12))
+def test_reading_each_value_once_gives_the_same_result_or_refusal(values):
+    column = pd.Series(values, [f"row {row}" for row in range(len(values))], "str", "y")
+
+    def outcome(read):
+        try:
+            return pd.Series(read(column)).to_csv()
+        except StitchworkError as error:
+            return str(error)
+
+    for read in (as_names, as_flags, parse_numbers):
+        assert outcome(read) == outcome(read.__wrapped__)

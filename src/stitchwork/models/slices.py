@@ -1,14 +1,21 @@
 """Inference in slices that fit a core's cache."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from stitchwork.models.cpu_kernels import quick_kernels
-from stitchwork.threads import in_threads
+from stitchwork.threads import MOST_THREADS, in_threads
 
 SLICE_PIXELS = 8 * 224 * 224
+
+
+def slice_count(rows: int, pixels: int, cores: int) -> int:
+    """The fewest that fit, and then enough that no thread idles in the last round. A single one gets all cores."""
+    fewest, threads = math.ceil(rows / max(SLICE_PIXELS // pixels, 1)), min(cores, MOST_THREADS)
+    return 1 if fewest == 1 else min(math.ceil(fewest / threads) * threads, rows)
 
 
 def infer_in_slices(
@@ -23,5 +30,5 @@ def infer_in_slices(
 
     if device.type != "cpu":
         return list(run(images))
-    parts = images.split(max(SLICE_PIXELS // images[0, 0].numel(), 1))
+    parts = images.tensor_split(slice_count(len(images), images[0, 0].numel(), torch.get_num_threads()))
     return [torch.cat(column) for column in zip(*in_threads(run, parts), strict=True)]

@@ -11,7 +11,7 @@ from torchmetrics.functional.classification import binary_average_precision
 
 from stitchwork.errors import require
 from stitchwork.tasks.calibration import fit_threshold
-from stitchwork.tasks.cells import NO, YES, as_names, reject, sorted_names
+from stitchwork.tasks.cells import NO, YES, as_names, once_for_each_value, reject, sorted_names
 from stitchwork.tasks.classification import CERTAIN, check_thresholds
 from stitchwork.tasks.exhibits import Table
 from stitchwork.tasks.multiclass import Multiclass
@@ -33,7 +33,9 @@ class Binary(Multiclass):
 
     def names(self, cells: pd.DataFrame) -> pd.Series:
         """The cells, with all spellings of yes made one, and likewise of no. Beside M and F, N is no such spelling."""
-        names = as_names(cells.iloc[:, 0])
+        return once_for_each_value(self._in_one_spelling)(as_names(cells.iloc[:, 0]))
+
+    def _in_one_spelling(self, names: pd.Series) -> pd.Series:
         found = self.classes or sorted_names(names.unique())
         yes, no = ([name for name in found if name.casefold() in spellings] for spellings in (YES, NO))
         if not (yes and no):

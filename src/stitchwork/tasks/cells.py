@@ -1,11 +1,15 @@
 """Reading a column of text cells as names, numbers or yes/no."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from stitchwork.errors import StitchworkError
+
+Read = TypeVar("Read", pd.Series, np.ndarray)
 
 YES = ("1", "yes", "y", "true", "t")
 NO = ("0", "no", "n", "false", "f")
@@ -21,6 +25,19 @@ GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d+)?" fo
 DECIMAL = {mark: rf"[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?" for mark in ",."}
 
 
+def once_for_each_value(read: Callable[[pd.Series], Read]) -> Callable[[pd.Series], Read]:
+    """Have `read` see only the first row of each value, since labels repeat and patterns are slow to match."""
+
+    @wraps(read)
+    def read_all(column: pd.Series) -> Read:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        found = read(column[~pd.Index(codes).duplicated()])
+        return found.iloc[codes].set_axis(column.index) if isinstance(found, pd.Series) else found[codes]
+
+    return read_all
+
+
+@once_for_each_value
 def as_names(column: pd.Series) -> pd.Series:
     """Class names are text. Only the `.0` that a spreadsheet adds to whole numbers is dropped.
 
@@ -53,6 +70,7 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     return numbers
 
 
+@once_for_each_value
 def parse_numbers(column: pd.Series) -> np.ndarray:
     """NaN where a cell is no number. Takes decimal commas and grouped thousands, unless they are ambiguous."""
     text = column if column.str.isascii().all() else column.str.normalize("NFKC").str.replace("−", "-")
@@ -75,6 +93,7 @@ def parse_numbers(column: pd.Series) -> np.ndarray:
     return pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
 
 
+@once_for_each_value
 def as_flags(column: pd.Series) -> np.ndarray:
     spellings = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
     words = column.str.replace(r"^([01])[.,]0+$", r"\1", regex=True).str.lower()

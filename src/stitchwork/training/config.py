@@ -5,6 +5,7 @@ import copy
 import json
 import pkgutil
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +63,25 @@ def add_run_arguments(parser: LightningArgumentParser) -> None:
     add_plugins_argument(parser)
 
 
-def load_config(*sources: str | Path | Config) -> Config:
-    """Stack YAML files and dictionaries, later ones winning, then check them and fill in every default."""
+@cache
+def _config_parser() -> ConfigParser:
+    """Kept, since reading the classes' signatures takes longer than parsing."""
     parser = ConfigParser(exit_on_error=False)
     parser.add_argument("--config", action="config")
     add_run_arguments(parser)
+    return parser
+
+
+@cache
+def _trainer_parser() -> LightningArgumentParser:
+    add_trainer_arguments(parser := LightningArgumentParser(exit_on_error=False))
+    return parser
+
+
+def load_config(*sources: str | Path | Config) -> Config:
+    """Stack YAML files and dictionaries, later ones winning, then check them and fill in every default."""
+    search_working_directory()  # which may have changed since the parser was made
+    parser = _config_parser()
     stack = [json.dumps(source, default=str) if isinstance(source, dict) else str(source) for source in sources]
     try:
         config = to_plain(parser, parser.parse_args([f"--config={source}" for source in stack]))
@@ -110,8 +125,7 @@ def trainer_options(section: Config) -> dict[str, Any]:
     """The Trainer's arguments, with new instances of any classes among them."""
     if "class_path" not in json.dumps(section):
         return {**TRAINER_DEFAULTS, **section}
-    parser = LightningArgumentParser(exit_on_error=False)
-    add_trainer_arguments(parser)
+    parser = _trainer_parser()
     return vars(parser.instantiate(parser.parse_object({"trainer": copy.deepcopy(section)})).trainer)
 
 
