@@ -59,7 +59,8 @@ def run_trainer(
     seconds = Timer(section["max_time"]).time_remaining()
     with noting_signals() as signals:
         checkpoints = keeper(folder, provenance, config["checkpoint_minutes"], seconds, signals)
-        callbacks = [FeatureCache(data, section), _FreeGradients(), Monitor(), *optional_callbacks(config), checkpoints]
+        callbacks: list[L.Callback] = [FeatureCache(data, section), _FreeGradients(), Monitor()]
+        callbacks += [*optional_callbacks(config), checkpoints]
         trainer = make_trainer(
             section, callbacks, loggers, model.plan.is_gradual, default_root_dir=folder, max_time=None
         )
