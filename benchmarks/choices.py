@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from runs import DENSENET, Config, arguments, config, data_sets, run_all, validation_scores
+from runs import DENSENET, Config, arguments, config, data_sets, model_settings, run_all, validation_scores
 
 import stitchwork
 from stitchwork.training.prepare import prepare
@@ -16,28 +16,24 @@ CUTS = {"bracol": (640, 790, [96, 192]), "symptoms": (320, 640, 128), "houses": 
 SHORT = {"data": {"views": 3}, "trainer": {"max_epochs": 6, "check_val_every_n_epoch": 6}}
 
 
-def model(kind: str = "SharedTrunk", **settings: object) -> Config:
-    return {"model": {"class_path": kind, "init_args": settings}}
-
-
 CHANGES = {
     "defaults": {},
-    "DenseNet121": model(backbone=DENSENET),
-    "ViT-S": model(backbone="vit_small_patch16_224.augreg_in21k_ft_in1k"),
-    "lr 3e-4": model(lr=3e-4),
-    "lr 3e-3": model(lr=3e-3),
-    "unfreeze 0.1": model(unfreeze=0.1),
-    "unfreeze 0.4": model(unfreeze=0.4),
-    "one_cycle": model(schedule="one_cycle"),
+    "DenseNet121": model_settings(backbone=DENSENET),
+    "ViT-S": model_settings(backbone="vit_small_patch16_224.augreg_in21k_ft_in1k"),
+    "lr 3e-4": model_settings(lr=3e-4),
+    "lr 3e-3": model_settings(lr=3e-3),
+    "unfreeze 0.1": model_settings(unfreeze=0.1),
+    "unfreeze 0.4": model_settings(unfreeze=0.4),
+    "one_cycle": model_settings(schedule="one_cycle"),
     "twice the epochs": {"trainer": {"max_epochs": 12}},
     "average_weights 0.99": {"average_weights": 0.99},
     "crop 0.9": {"data": {"augment": {"crop": 0.9}}},
 }
 STITCH_CHANGES = {
-    "CrossStitch": model("CrossStitch"),
-    "own_share 0.5": model("CrossStitch", own_share=0.5),
-    "stitch_lr_ratio 1": model("CrossStitch", stitch_lr_ratio=1),
-    "stitch_lr_ratio 100": model("CrossStitch", stitch_lr_ratio=100),
+    "CrossStitch": model_settings("CrossStitch"),
+    "own_share 0.5": model_settings("CrossStitch", own_share=0.5),
+    "stitch_lr_ratio 1": model_settings("CrossStitch", stitch_lr_ratio=1),
+    "stitch_lr_ratio 100": model_settings("CrossStitch", stitch_lr_ratio=100),
 }
 
 

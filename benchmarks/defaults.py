@@ -76,7 +76,7 @@ if __name__ == "__main__":
     options = arguments(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         data = data_sets(options.data.absolute())
-        sets = [data[name] for name in ("houses", "bracol", "symptoms")]
+        sets = [data["bracol"], data["houses"] | {"size": [128, 192]}, data["symptoms"]]
         sets.append(hundred_houses(options.data / "houses/photos.csv", Path(scratch)))
         results = run_all(both, [config(own, seed) for seed in options.seeds for own in sets], options.jobs)
     frame = pd.DataFrame(row for result in results for row in result["rows"]).groupby("task", sort=False).mean()

@@ -12,6 +12,8 @@ from statistics import fmean
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
+PROGRAM = ("-c", "from stitchwork.cli.main import main; main()")
+
 
 @dataclass
 class Timing:

@@ -40,8 +40,12 @@ def data_sets(folder: Path) -> dict[str, Config]:
     }
 
 
+def model_settings(model: str = "SharedTrunk", **settings: Any) -> Config:
+    return {"model": {"class_path": model, "init_args": settings}}
+
+
 def config(data: Config, seed: int, model: str = "SharedTrunk", **settings: Any) -> Config:
-    return {"seed_everything": seed, "data": data, "model": {"class_path": model, "init_args": settings}}
+    return {"seed_everything": seed, "data": data} | model_settings(model, **settings)
 
 
 def validation_scores(*configs: Config) -> dict[str, float]:

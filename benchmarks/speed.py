@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from PIL import Image
-from processes import Timing, time_python
+from processes import PROGRAM, Timing, time_python
 
 RIVALS = Path(__file__).parent.absolute() / "rivals"
-PROGRAM = ("-c", "from stitchwork.cli.main import main; main()")
 EPOCHS = 10
 THREE_TASKS = ("stress", "severity", "rust")
 FAMILIES = ("densenet121", "resnet18", "convnext_tiny", "vit_small_patch16_224")
