@@ -189,8 +189,6 @@ def stated_defaults():
 
 @pytest.mark.parametrize(("setting", "stated"), list(stated_defaults()))
 def test_stated_defaults_are_the_real_ones(setting, stated, defaults):
-    if (setting, stated) in {("backbone", "densenet121.tv_in1k"), ("lr", "3e-3")}:
-        pytest.xfail("models.md and training.md still give the earlier default")
     assert get_loader("yaml")(stated) == defaults[setting]
 
 

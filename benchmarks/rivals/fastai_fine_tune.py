@@ -8,10 +8,16 @@ import time
 import pandas as pd
 import torch.nn.functional as F
 from fastai.vision import all as vision
-from torch import Tensor
+from torch import Tensor, nn
 
 BACKBONE = "resnet34.tv_in1k"  # torchvision's weights, which are fastai's `resnet34`
-TIMED_STEPS = 3
+TIMED_STEPS = 2
+
+
+def rate_groups(model: nn.Sequential) -> list[list[nn.Parameter]]:
+    """As fastai groups its own ResNets. It would give all of a timm model the lowest rate."""
+    layers = nn.Sequential(*model[0].model.children())
+    return [vision.params(part) for part in (layers[:6], layers[6:], model[1])]
 
 
 def learner(table: pd.DataFrame, tasks: list[str], size: list[int]) -> vision.Learner:
@@ -30,7 +36,7 @@ def learner(table: pd.DataFrame, tasks: list[str], size: list[int]) -> vision.Le
         item_tfms=vision.Resize(size, "squish"),
         batch_tfms=vision.aug_transforms(),
     ).dataloaders(table, num_workers=0)
-    return vision.vision_learner(loaders, BACKBONE, n_out=sum(classes), loss_func=loss)
+    return vision.vision_learner(loaders, BACKBONE, n_out=sum(classes), loss_func=loss, splitter=rate_groups)
 
 
 def epoch_seconds(trial: vision.Learner) -> float:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tests.helpers import read_metrics
 
 import stitchwork
 from stitchwork.tasks import Regression
@@ -38,3 +39,19 @@ def test_numpys_scalars_are_stored_as_pythons(config):
 def test_what_a_checkpoint_could_not_rebuild_is_refused_before_training(cli, config, case, named):
     cli("fit", with_learner(config, case)).refused("Task 'tilt'", named)
     assert not list(Path().rglob("*.ckpt"))
+
+
+class Reporter(Regression):
+    def __init__(self, key: str = "score", **kwargs):
+        super().__init__(**kwargs)
+        self.key = key
+
+    def metrics(self, outputs, targets):
+        return {self.key: outputs.new_tensor(0.25)}
+
+
+def test_metrics_may_be_tensors_but_must_hold_a_score(cli, config):
+    config["trainer"]["max_steps"] = 1
+    config["data"]["tasks"] = {"tilt": {"class_path": f"{__name__}.Reporter"}}
+    assert read_metrics(stitchwork.fit(config))["val/tilt/score"] == 0.25
+    cli("fit", config, "--data.tasks.tilt.init_args.key=other").refused("Task 'tilt'", "`score`")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stitchwork.data.dataset import Batch
-from stitchwork.errors import NonFiniteLoss
+from stitchwork.errors import NonFiniteLoss, require
 from stitchwork.ranks import gather
 from stitchwork.tasks import Task
 
@@ -58,11 +58,17 @@ def split_scores(tasks: Sequence[Task], scored: Sequence[Scored], split: str) ->
             figures["loss"] = task.summary_loss(outputs, targets).double().mean().item()
             if not math.isfinite(figures["loss"]):
                 raise NonFiniteLoss([task.name], f"on the {split} split")
-            figures |= task.metrics(outputs, targets)
+            figures |= {name: _number(value) for name, value in task.metrics(outputs, targets).items()}
+            require("score" in figures, f"Task {task.name!r}: `metrics` must include `score`, where higher is better.")
             task_scores.append(figures["score"])
             total_loss += task.weight * figures["loss"]
         scores |= {f"{split}/{task.name}/{name}": value for name, value in figures.items() if math.isfinite(value)}
     return {f"{split}/score": fmean(task_scores), f"{split}/loss": total_loss, **scores} if task_scores else scores
+
+
+def _number(value: float) -> float:
+    """A tensor or a NumPy scalar could not be written to metrics.json."""
+    return value if isinstance(value, int) else float(value)
 
 
 def _concatenate(parts: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
