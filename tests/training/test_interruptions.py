@@ -133,7 +133,8 @@ def stopped(cli, config, own_table, monkeypatch, tmp_path):
 def test_changed_settings_or_labels_start_a_new_run_and_say_why(cli, stopped, own_table):
     configs, folder = stopped
     saved = (folder / "last.ckpt").read_bytes()
-    assert "differs in model.init_args.lr" in cli("fit", *configs, "--model.init_args.lr=0.02").succeeded().out
+    out = cli("fit", *configs, "--model.init_args.lr=0.02").succeeded().out
+    assert "differs in model.init_args.lr (was 0.003)" in " ".join(out.split())
     cells = read_cells(own_table)
     cells.assign(tilt=cells["tilt"].replace("5", "6")).to_csv(own_table, index=False)
     assert "photos or labels" in cli("fit", *configs).succeeded().out

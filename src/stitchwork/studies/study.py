@@ -28,7 +28,7 @@ from stitchwork.training.checkpoints import TimeIsUp
 from stitchwork.training.config import Config
 from stitchwork.training.config_file import config_text
 from stitchwork.training.earlier_runs import starting_weights
-from stitchwork.training.run_folder import FORMAT, STUDY, identity, link_as_latest, read_state
+from stitchwork.training.run_folder import FORMAT, STUDY, differences, identity, link_as_latest, read_state
 from stitchwork.training.trainer import make_trainer, placement, processes
 
 BEST_CONFIG = "best.yaml"
@@ -107,17 +107,12 @@ class Study:
         say("\n  ".join([heading, *plan, *(work if left else [f"all {len(trials)} trials are done"])]))
 
     def _mention_unfinished(self) -> None:
-        """The user may have meant to continue it, and a new release's defaults are a difference that nobody typed."""
+        """The user may have meant to continue it."""
         others = sorted(self.folder.parent.glob(f"{self.kind}-*/{STUDY}"), key=lambda file: -file.stat().st_mtime)
         for folder in (file.parent for file in others):
             if not (folder / BEST_CONFIG).exists() and (state := read_state(folder, STUDY)):
-                ours, theirs = self.identity, state["identity"]
-                differences = [
-                    f"{key} (was {json.dumps(theirs.get(key))})" if "." in key else key
-                    for key in ours | theirs
-                    if ours.get(key) != theirs.get(key)
-                ]
-                say(f"Starting a new study. {folder} is unfinished, but differs in {abridge(differences, ', ')}.")
+                changed = abridge(differences(self.identity, state["identity"]), ", ")
+                say(f"Starting a new study. {folder} is unfinished, but differs in {changed}.")
                 return
 
     def run(self, trials: Sequence[Trial]) -> bool:

@@ -49,6 +49,15 @@ def identity(config: Config, fingerprints: dict[str, str], starting_weights: lis
     return settings | unnamed | content
 
 
+def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    """With each setting's earlier value, since a default that a release has changed is one that nobody typed."""
+    return [
+        f"{key} (was {json.dumps(theirs.get(key), ensure_ascii=False)})" if "." in key else key
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key)
+    ]
+
+
 class RunClaim:
     """The sole right to write one run folder. The system releases it when the process ends, however it ends."""
 
@@ -66,8 +75,7 @@ class RunClaim:
         for file in sorted(self.root.glob(f"*/{STATE}"), reverse=True):
             if file.parent.is_symlink() or (state := read_state(file.parent)) is None:
                 continue
-            ours, theirs = self.state["identity"], state["identity"]
-            changed = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
+            changed = differences(self.state["identity"], state["identity"])
             more_epochs = self.state["max_epochs"] - state["max_epochs"]
             if not changed and (more_epochs > 0 or (more_epochs == 0 and not state["finished"])):
                 self._lock(file.parent)
