@@ -88,3 +88,10 @@ def test_weights_come_from_a_local_file_without_its_classifier(name, file):
     loaded = built(SharedTrunk, backbone=name, size=(160, 160), pretrained=True, weights=file).trunk.state_dict()
     assert len(loaded) == len(saved) - 2
     assert all(torch.equal(value, saved[key.removeprefix("timm.")]) for key, value in loaded.items())
+
+
+def test_a_size_too_small_for_convnext_is_refused_with_the_least_that_works():
+    model = create_model("test_convnext", (28, 28), weights=False)
+    with pytest.raises(StitchworkError, match="sides of 32 or more"):
+        Backbone("test_convnext", model, (28, 28))
+    assert len(Backbone("test_convnext", model, (32, 32)).stages) > 1

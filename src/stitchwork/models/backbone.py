@@ -19,6 +19,7 @@ from stitchwork.models.tower import Tower
 from stitchwork.models.tracing import Root, trace_blocks, trace_whole
 
 NOT_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir", "num_classes", "features_only", "in_chans")
+USUAL_STRIDE = 32  # pixels to a cell of the last map
 
 
 def pretrained_config(name: str) -> PretrainedCfg:
@@ -116,7 +117,10 @@ class Backbone:
             except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
                 failure = str(error).strip().partition("\n")[0]
         own_size = list(pretrained_config(self.name).input_size[1:])
-        raise StitchworkError(f"data.size: {self.name} fails on {list(size)} ({failure}). Its own size is {own_size}.")
+        remedy = f"Its own size is {own_size}."
+        if min(size) < USUAL_STRIDE:
+            remedy = f"Most backbones need sides of {USUAL_STRIDE} or more; smaller photos are enlarged. {remedy}"
+        raise StitchworkError(f"data.size: {self.name} fails on {list(size)} ({failure}). {remedy}")
 
     def tower(self, start: int = 0, stop: int | None = None) -> Tower:
         return Tower(self.root, self.stages[start:stop])
