@@ -18,14 +18,13 @@ RELEASES = ["c0b3e77"]  # one commit for each version of the stored formats
 SPACE = {"model.lr": {"min": 1e-3, "max": 1e-2, "log": True}, "model.head_layers": [[], [8]], "folds": 2}
 ARMS = {"seeds": 1, "depths": 0}
 SCRIPT = """
-import contextlib, gc, json, pathlib, sys
+import contextlib, gc, pathlib, sys
 gc.disable()
 import stitchwork.studies.compare, stitchwork.studies.tune
 gc.freeze()
 assert stitchwork.__file__.startswith(sys.path[0])
 stitchwork.studies.compare.write_page = stitchwork.studies.tune.write_page = lambda *_: None
-config = stitchwork.load_config(*{configs!r})  # with that release's defaults filled in
-pathlib.Path("config.json").write_text(json.dumps(config))
+config = stitchwork.load_config(*{configs!r})
 stitchwork.compare(config, cross_stitch=False, **{arms!r})
 stitchwork.tune(config, space={space!r}, trials=1)
 pathlib.Path("signal").write_text("{stop}")
@@ -54,7 +53,8 @@ def test_released_studies_are_continued_and_extended(commit, config, no_plots):
     configs = [config | network, watched("Notes", "SignalOnce")]
     Path("src/then.py").write_text(SCRIPT.format(configs=configs, arms=ARMS, space=SPACE, stop=int(signal.SIGTERM)))
     subprocess.run([sys.executable, "src/then.py"], check=True, env=os.environ | {"PYTHONPATH": str(REPOSITORY)})
-    config, (comparison, search) = read("config.json"), sorted(Path.cwd().glob("runs/*-*"))
+    config = stitchwork.load_config(*configs)  # the same command, and so today's defaults
+    comparison, search = sorted(Path.cwd().glob("runs/*-*"))
 
     then = read(comparison / "compare.json")["arms"]
     assert stitchwork.compare(config, **ARMS) == comparison
