@@ -156,7 +156,9 @@ def test_averaged_weights_are_the_moving_average_of_the_steps(config):
     ],
 )
 def test_the_default_rate_is_lower_for_pretrained_layers_without_batch_norms(settings, rate):
-    assert SharedTrunk(**settings).hparams["lr"] == rate
+    model = SharedTrunk(**settings)
+    assert model.hparams["lr"] == rate
+    assert (f"lr: {rate:g}, by default" in model.notes) == ("lr" not in settings)
 
 
 def test_a_default_rate_and_the_number_it_stands_for_are_one_run(config):

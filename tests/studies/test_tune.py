@@ -55,6 +55,7 @@ def test_a_grid_survives_a_bad_value_and_its_best_yaml_gives_the_printed_score(c
     study = tmp_path / "runs/latest"
     trials = pd.read_csv(study / "trials.csv")
     assert trials["error"].str.contains("dropout must be").tolist() == (trials["model.dropout"] == 1.5).tolist()
+    assert trials.set_index("trial")["model.lr"]["baseline"] == 3e-3  # which the config leaves to the model
     assert all((study / name).stat().st_size for name in ("tune.html", "history.png", "parameters.png"))
     assert not list(study.rglob("*.ckpt"))
     assert "2 of 5 trials to run" in cli("tune", config, "--space=space.yaml", "--baseline").succeeded().out

@@ -72,6 +72,7 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         super().__init__(**kwargs)
         if lr is None:
             self.hparams["lr"] = self.default_rate()
+            self.notes.append(f"lr: {self.hparams['lr']:g}, by default")
         elif lr != "auto":
             require(lr > 0, f"lr must be above 0, but is {lr:g}.")
             if lr >= LARGEST_RATE:
@@ -99,6 +100,10 @@ class MultiTaskModel(MultiTaskNetwork, ABC):
         """A batch norm undoes any growth of the weights before it. Without one, a high rate wrecks what they knew."""
         fine_tunes = self.starts_trained and self.unfreeze_setting != 0
         return CAREFUL_RATE if fine_tunes and lacks_batch_norm(self.backbone_name) else USUAL_RATE
+
+    def resolved_settings(self) -> dict[str, Any]:
+        """Those whose defaults depend on the backbone and its starting weights, filled in."""
+        return {"unfreeze": self.unfreeze_setting, "lr": self.hparams["lr"]}
 
     def build(self, spec: Spec, layout: dict[str, Any] | None = None) -> None:
         super().build(spec, layout)

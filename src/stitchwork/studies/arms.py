@@ -29,7 +29,7 @@ class Arm:
     depth: float  # the share of the backbone's layers that the tasks have in common
     cost: dict[str, float]
     estimate: Estimate
-    resolved: dict[str, Any]  # the model's settings whose defaults depend on its starting weights, filled in
+    resolved: dict[str, Any]  # the model's `resolved_settings`, which a warm start must not change
     parts: list[tuple[str, ...]] = field(default_factory=lambda: [()])  # the tasks of each network; none means all
 
     @property
@@ -59,8 +59,7 @@ def plan_arms(
             raise StitchworkError(f"The arm {name!r}: {error}") from error
         depth, cost = _depth(model), cost_in_use(model, data, study.device)
         estimate = estimate_training(model, data, own, study.device, study.ranks)
-        resolved = {"unfreeze": model.unfreeze_setting, "lr": model.hparams["lr"]}
-        return Arm(name, kind, own, depth, cost, estimate, resolved)
+        return Arm(name, kind, own, depth, cost, estimate, model.resolved_settings())
 
     tasks, settings = list(config["data"]["tasks"]), config["model"].get("init_args", {})
     shared = arm(SHARED, "shared", config, {"model.class_path": "SharedTrunk", "model.branch_at": None})

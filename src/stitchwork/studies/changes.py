@@ -34,6 +34,11 @@ def changed(config: Config, changes: dict[str, Any]) -> Config:
     return load_config(config)
 
 
+def with_model_settings(config: Config, **settings: Any) -> Config:
+    """Unlike `changed`, without checking them."""
+    return config | {"model": config["model"] | {"init_args": config["model"].get("init_args", {}) | settings}}
+
+
 def value_at(config: Config, key: str) -> Any:
     value: Any = config
     for step in _steps(config, key):

@@ -14,6 +14,7 @@ from stitchwork.problems import notice
 from stitchwork.reports.bootstrap import FEWEST_GROUPS
 from stitchwork.reports.console import figure, say, tolerating_failure
 from stitchwork.studies.arms import ALONE, Arm, plan_arms
+from stitchwork.studies.changes import with_model_settings
 from stitchwork.studies.compare_page import gains_table, write_page
 from stitchwork.studies.gains import Runs
 from stitchwork.studies.intervals import deal_blocks
@@ -104,11 +105,9 @@ class Comparison:
         name += f", seed {config['seed_everything']}"
         if arm.kind == "alone":
             # With no other task there is nothing to branch from, and a trunk is quicker to build than a tower.
-            config = _with_model_settings(config, branch_at=None)
+            config = with_model_settings(config, branch_at=None)
         if tasks and isinstance(starts := config["model"]["init_args"].get("init_from"), dict):
-            config = _with_model_settings(
-                config, init_from={own: starts[own] for own in tasks if own in starts} or None
-            )
+            config = with_model_settings(config, init_from={own: starts[own] for own in tasks if own in starts} or None)
         needs = self.trials[ALONE][seed] if arm.kind == "warm" else []
         if needs:
             config = self._warm(arm, config, seed)
@@ -121,7 +120,7 @@ class Comparison:
     def _warm(self, arm: Arm, config: Config, seed: int) -> Config:
         folders = [trial.folder.absolute() for trial in self.trials[ALONE][seed]]
         starts = {task: str(folder / WEIGHTS) for task, folder in zip(config["data"]["tasks"], folders, strict=True)}
-        return _with_model_settings(config, init_from=starts, **arm.resolved)
+        return with_model_settings(config, init_from=starts, **arm.resolved)
 
     def conclude(self, data: StudyData, groups: int) -> None:
         study = self.study
@@ -178,10 +177,6 @@ class Comparison:
         failed = self.seeds - len(complete[0])
         design = {"kind": arm.kind, "depth": arm.depth, "balancing": arm.balancing}
         return design | arm.cost | {"training": training, "failed": failed}
-
-
-def _with_model_settings(config: Config, **settings: Any) -> Config:
-    return config | {"model": config["model"] | {"init_args": config["model"]["init_args"] | settings}}
 
 
 def _train(study: Study, run: TrainingRun, own_process: bool) -> str:

@@ -17,7 +17,7 @@ from stitchwork.files import write_json
 from stitchwork.models import MultiTaskModel
 from stitchwork.models.scoring import Scorer
 from stitchwork.reports.console import figure, say, tolerating_failure
-from stitchwork.studies.changes import changed, value_at
+from stitchwork.studies.changes import changed, value_at, with_model_settings
 from stitchwork.studies.costs import estimate_training, sample_batch
 from stitchwork.studies.rows import StudyData, prepare_rows
 from stitchwork.studies.space import SETTINGS, Space, read_space
@@ -25,7 +25,7 @@ from stitchwork.studies.study import Study
 from stitchwork.studies.training_run import RESULT, Scores, TrainingRun, read_result
 from stitchwork.studies.trial import Trial
 from stitchwork.studies.tune_page import BASELINE, as_text, write_page, write_table
-from stitchwork.training.config import Config, load_config
+from stitchwork.training.config import Config, load_config, make_model
 from stitchwork.training.earlier_runs import pin_sources
 from stitchwork.training.prepare import build
 
@@ -186,7 +186,12 @@ class Tuning:
         return {
             "trial": trial.folder.name.lstrip("0"),
             "state": "failed" if result is None else "pruned" if result.pop("pruned") else "complete",
-            "settings": tried or {key: value_at(self.config, key) for key in self.space.parameters},
+            "settings": tried or self._own_settings(),
             **(result or {"value": None, "by_fold": [], "curve": [], "scores": {}, "seconds": None}),
             "error": trial.failure(self.study.began),
         }
+
+    def _own_settings(self) -> dict[str, Any]:
+        """The searched settings as the config has them, or as its model fills them in."""
+        config = with_model_settings(self.config, **make_model(self.config["model"]).resolved_settings())
+        return {key: value_at(config, key) for key in self.space.parameters}
