@@ -156,6 +156,10 @@ def test_a_stray_label_is_named_with_its_row(task, cells, message):
         fitted(task, y=cells)
 
 
+def test_words_for_yes_are_one_class_whatever_the_other_is_called():
+    assert fitted(Binary(), y=["yes", "absent", "Yes", "TRUE"])[1].tolist() == [1, 0, 1, 1]
+
+
 def test_two_classes_stay_apart_though_both_could_spell_no():
     assert fitted(Binary(classes=["N", "F"]), y="NFF")[1].tolist() == [0, 1, 1]
 

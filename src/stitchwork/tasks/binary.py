@@ -37,11 +37,13 @@ class Binary(Multiclass):
 
     def _in_one_spelling(self, names: pd.Series) -> pd.Series:
         found = self.classes or sorted_names(names.unique())
-        yes, no = ([name for name in found if name.casefold() in spellings] for spellings in (YES, NO))
-        if not (yes and no):
-            return names
-        folded = names.str.casefold()
-        return names.mask(folded.isin(YES), yes[0]).mask(folded.isin(NO), no[0])
+        given, folded = {name.casefold() for name in found}, names.str.casefold()
+        is_yes_or_no = all(given.intersection(spellings) for spellings in (YES, NO))
+        for spellings in (YES, NO):
+            meant = [own for own in spellings if is_yes_or_no or len(own) > 1]
+            if known := [name for name in found if name.casefold() in meant]:
+                names = names.mask(folded.isin(meant), known[0])
+        return names
 
     def find_classes(self, found: list[str]) -> list[str]:
         return sorted(found, key=lambda name: (name.casefold() in YES) - (name.casefold() in NO))
