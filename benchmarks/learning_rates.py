@@ -6,6 +6,7 @@ import pandas as pd
 from runs import Config, arguments, config, data_sets, run_all, validation_scores
 
 GRIDS = {
+    "convnext_tiny.in12k_ft_in1k": [1e-4, 3e-4, 1e-3, 3e-3],
     "densenet121.tv_in1k": [1e-3, 3e-3, 1e-2, 3e-2],
     "resnet18.a1_in1k": [3e-3, 1e-2, 3e-2, 1e-1],
     "vit_small_patch16_224.augreg_in21k_ft_in1k": [3e-4, 1e-3, 3e-3, 1e-2],

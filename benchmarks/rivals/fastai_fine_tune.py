@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 BACKBONE = "resnet34.tv_in1k"  # torchvision's weights, which are fastai's `resnet34`
 TIMED_STEPS = 2
+HEAD_EPOCH = 0.3  # a low guess at what `fine_tune`'s first, frozen epoch costs, in whole ones
 
 
 def rate_groups(model: nn.Sequential) -> list[list[nn.Parameter]]:
@@ -70,14 +71,17 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int)
     given = parser.parse_args()
     table = pd.read_csv(given.table).query("split != 'val'")
-    epochs = max(math.ceil(given.seconds / epoch_seconds(learner(table, given.tasks, given.size))) - 1, 1)
-
-    vision.set_seed(given.seed)
-    fitted, started = learner(table, given.tasks, given.size), time.process_time()
-    with fitted.no_bar(), fitted.no_logging():
-        fitted.fine_tune(epochs, cbs=SkipValidation())  # one more epoch comes first, for the head
-        outputs, labels = fitted.get_preds(act=vision.noop)
+    affordable = given.seconds / epoch_seconds(learner(table, given.tasks, given.size))
+    epochs, spent = max(math.floor(affordable - HEAD_EPOCH), 0), 0.0
+    while spent < given.seconds:
+        epochs += 1
+        vision.set_seed(given.seed)
+        fitted, started = learner(table, given.tasks, given.size), time.process_time()
+        with fitted.no_bar(), fitted.no_logging():
+            fitted.fine_tune(epochs, cbs=SkipValidation())
+            outputs, labels = fitted.get_preds(act=vision.noop)
+        spent = time.process_time() - started
     parts = outputs.split([table[task].nunique() for task in given.tasks], dim=1)
     pairs = zip(given.tasks, parts, vision.tuplify(labels), strict=True)
     errors = {task: (own.argmax(dim=1) != label).double().mean().item() for task, own, label in pairs}
-    print(json.dumps({"errors": errors, "epochs": 1 + epochs, "cpu": time.process_time() - started}))
+    print(json.dumps({"errors": errors, "epochs": 1 + epochs, "cpu": spent}))

@@ -7,6 +7,6 @@ method: bayes
 run_cap: 12
 metric: {name: val/score, goal: maximize}
 parameters:
-  model.init_args.lr: {distribution: log_uniform_values, min: 0.001, max: 0.03}
+  model.init_args.lr: {distribution: log_uniform_values, min: 0.0001, max: 0.03}
   model.init_args.layer_decay: {distribution: uniform, min: 0.3, max: 1.0}
   model.init_args.dropout: {distribution: uniform, min: 0.0, max: 0.5}
