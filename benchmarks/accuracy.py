@@ -1,4 +1,4 @@
-"""Test scores of both models with default settings, and a check that `predict` gives the same accuracy."""
+"""Test scores of both models on DenseNet121, and a check that `predict` gives the same accuracy."""
 
 import pandas as pd
 from runs import DENSENET, Config, arguments, config, data_sets, run_all
