@@ -13,7 +13,7 @@ from tests.models.build import disturb
 import stitchwork
 from stitchwork.models.backbone import Backbone, create_model
 from stitchwork.models.cpu_kernels import quick_kernels
-from stitchwork.models.fusing import fuse
+from stitchwork.models.fusing import LinearGelu, fuse
 from stitchwork.models.slices import SLICE_PIXELS, infer_in_slices, slice_count
 
 CPU = torch.device("cpu")
@@ -74,7 +74,8 @@ def test_relu_is_the_same_for_every_number(inplace):
     ("name", "folds"),
     [
         *((name, True) for name in ("test_resnet", "test_efficientnet", "densenet121", "test_byobnet", "regnety_002")),
-        *((name, False) for name in ("test_convnext", "test_vit")),
+        *((name, True) for name in ("convnext_tiny", "test_vit")),
+        *((name, False) for name in ("test_convnext", "test_nfnet")),
     ],
 )
 def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monkeypatch):
@@ -83,9 +84,9 @@ def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monk
     with torch.no_grad():
         expected = copy.deepcopy(model)(images)
     tower = Backbone(name, model, (64, 64)).tower().to(memory_format=torch.channels_last)
-    norms = sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in tower.modules())
+    kinds = [type(layer) for layer in tower.modules()]
     fuse(tower)
-    assert (sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in tower.modules()) < norms) == folds
+    assert ([type(layer) for layer in tower.modules()] != kinds) == folds
     try:
         torch.set_num_threads(2)
         (found,) = infer_in_slices(lambda part: tower((part,)), images.contiguous(memory_format=torch.channels_last))
@@ -93,6 +94,22 @@ def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monk
     finally:
         torch.set_num_threads(1)
     assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@given(
+    shape=st.lists(st.integers(0, 5), min_size=1, max_size=3),
+    bias=st.booleans(),
+    kind=st.sampled_from([torch.float32, torch.bfloat16]),
+    gradients=st.booleans(),
+)
+def test_a_linear_layer_with_its_gelu_gives_the_plain_result(shape, bias, kind, gradients):
+    torch.manual_seed(0)
+    linear, values = torch.nn.Linear(7, 9, bias), 3 * torch.randn(7, *shape).movedim(0, -1)
+    expected = F.gelu(linear(values))
+    with torch.set_grad_enabled(gradients), torch.autocast("cpu", enabled=kind == torch.bfloat16):
+        found = LinearGelu(linear).to(kind)(values)
+    assert (found.dtype, found.requires_grad) == (kind, gradients)
+    torch.testing.assert_close(found.float(), expected, rtol=0, atol=1e-5 if kind == torch.float32 else 0.06)
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 4))

@@ -17,8 +17,12 @@ LONGEST_SEQUENCE = 1024  # beyond it, a whole attention matrix costs too much me
 
 
 def quick_kernels(device: torch.device) -> AbstractContextManager[Any]:
-    measured = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    return _QuickKernels() if measured and torch.backends.mkldnn.is_available() else nullcontext()
+    return _QuickKernels() if _is_measured(device) else nullcontext()
+
+
+def _is_measured(device: torch.device) -> bool:
+    on_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    return on_x86 and torch.backends.mkldnn.is_available()
 
 
 class _QuickKernels(TorchFunctionMode):
@@ -134,6 +138,15 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if input.ndim > 2 and weight.ndim == 2 and _is_float32_inference(input):
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
     return None
+
+
+def linear_gelu(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In inference, oneDNN applies the GELU while the product is still in registers."""
+    if _is_measured(input.device) and not torch.is_grad_enabled() and input.numel():
+        kinds = {torch.float32: True, torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported()}
+        if weight.dtype == _working_type(input) and kinds.get(weight.dtype):
+            return torch.ops.mkldnn._linear_pointwise(input.to(weight.dtype), weight, bias, "gelu", [], "none")
+    return F.gelu(F.linear(input, weight, bias))
 
 
 def _attention(

@@ -1,30 +1,57 @@
 """Rewriting layers that no longer train, so that they give the same result sooner."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from timm.layers import BatchNormAct2d, get_notrace_functions, is_notrace_module
-from torch import fx, nn
+from timm.layers import GELU, BatchNormAct2d, get_notrace_functions, is_notrace_module
+from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from stitchwork.models.cpu_kernels import linear_gelu
 from stitchwork.models.tower import Tower
 
 
+class LinearGelu(nn.Linear):
+    """A linear layer and the GELU after it, with that layer's own weights."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__(linear.in_features, linear.out_features, device="meta")
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear_gelu(input, self.weight, self.bias)
+
+
 def fuse(tower: Tower) -> None:
-    """Fold batch norms into the convolutions before them. Only for a copy that stays in eval mode and is not saved."""
-    for conv_path, norm_path in _foldable(tower.eval().requires_grad_(False)):
-        conv: Any = tower.get_submodule(conv_path)
-        norm: Any = tower.get_submodule(norm_path)
-        tower.set_submodule(conv_path, fuse_conv_bn_eval(conv, norm))
-        tower.set_submodule(norm_path, getattr(norm, "act", nn.Identity()))
+    """Fold batch norms and GELUs into the layers before them. Only for a copy in eval mode that is not saved."""
+    for paths in list(_chained_layers(tower.eval().requires_grad_(False))):
+        for path, layer in zip(paths, _folded(*map(tower.get_submodule, paths)), strict=True):
+            tower.set_submodule(path, layer)
 
 
 def precast(tower: Tower, dtype: torch.dtype) -> None:
     """Cast weights once, as autocast would on every call."""
     for layer in tower.modules():
-        if type(layer) in (nn.Conv2d, nn.Linear):
+        if type(layer) in (nn.Conv2d, nn.Linear, LinearGelu):
             layer.to(dtype)
+
+
+def _is_fixed_norm(layer: Any) -> bool:
+    return type(layer) in (nn.BatchNorm2d, BatchNormAct2d) and layer.track_running_stats
+
+
+def _is_gelu(layer: Any) -> bool:
+    return type(layer) is GELU or (type(layer) is nn.GELU and layer.approximate == "none")
+
+
+def _folded(first: Any, second: Any) -> tuple[nn.Module, nn.Module]:
+    if type(first) is nn.Conv2d and _is_fixed_norm(second):
+        return fuse_conv_bn_eval(first, second), getattr(second, "act", nn.Identity())
+    if type(first) is nn.Linear and _is_gelu(second):
+        return LinearGelu(first), nn.Identity()
+    return first, second
 
 
 class _LayerTracer(fx.Tracer):
@@ -32,33 +59,24 @@ class _LayerTracer(fx.Tracer):
         return isinstance(m, nn.BatchNorm2d) or is_notrace_module(type(m)) or not any(m.children())
 
 
-def _foldable(tower: Tower) -> list[tuple[str, str]]:
-    """The paths of each convolution whose output goes to a batch norm and nowhere else, and of that norm."""
-    blocks = {
-        path: tower.get_submodule(path) for stage in tower.stages for path in stage.paths if _is_block(tower, path)
-    }
-    pairs = []
-    for path, block in blocks.items():
+def _chained_layers(tower: Tower) -> Iterator[tuple[str, str]]:
+    """The paths of each layer whose output goes to one other and nowhere else, and of that other. Both run once."""
+    for path in dict.fromkeys(path for stage in tower.stages for path in stage.paths if _may_fold(tower, path)):
+        block = tower.get_submodule(path)
         try:
             nodes = _LayerTracer(autowrap_functions=tuple(get_notrace_functions())).trace(block).nodes
         except Exception:  # model code meets a proxy in place of a tensor, and can fail in any way
             continue
         calls = {node: block.get_submodule(node.target) for node in nodes if node.op == "call_module"}
         uses = Counter(calls.values())
-        for node, conv in calls.items():
-            norm = calls.get(next(iter(node.users))) if len(node.users) == 1 else None
-            if (
-                type(conv) is nn.Conv2d
-                and type(norm) in (nn.BatchNorm2d, BatchNormAct2d)
-                and norm.track_running_stats  # type: ignore[union-attr]
-                and uses[conv] == uses[norm] == 1  # type: ignore[index]
-            ):
-                pairs.append((f"{path}.{node.target}", f"{path}.{next(iter(node.users)).target}"))
-    return pairs
+        for node, layer in calls.items():
+            after = next(iter(node.users), None)
+            if len(node.users) == 1 and after in calls and uses[layer] == uses[calls[after]] == 1:
+                yield f"{path}.{node.target}", f"{path}.{after.target}"
 
 
-def _is_block(tower: Tower, path: str) -> bool:
+def _may_fold(tower: Tower, path: str) -> bool:
     try:
-        return any(isinstance(layer, nn.BatchNorm2d) for layer in tower.get_submodule(path).modules())
+        return any(_is_fixed_norm(layer) or _is_gelu(layer) for layer in tower.get_submodule(path).modules())
     except AttributeError:  # a parameter or a buffer
         return False
