@@ -1,6 +1,5 @@
 """Writing checkpoints so that the previous one survives any failure."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,11 @@ class AtomicCheckpointIO(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         if storage_options == FOR_USE:
             checkpoint = {key: checkpoint[key] for key in KEPT_FOR_USE}
-        # Through memory, because torch reports a failed write as an obscure error of its zip writer.
-        torch.save(checkpoint, content := io.BytesIO())
         with atomic_write(Path(path)) as file:
-            file.write(content.getbuffer())
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's zip writer hides a failed write behind an error of its own
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
     def load_checkpoint(self, path: str | Path, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         return read_checkpoint(path)

@@ -20,8 +20,17 @@ def default_precision(accelerator: str) -> str:
 
 def keep_freed_memory() -> None:
     """Have glibc reuse activations' memory. By default it returns it, and every step faults the pages in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
+    if libc := _glibc():
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         libc.mallopt(M_ARENA_MAX, 1)  # or each inference thread would keep a heap of its own
+
+
+def return_freed_memory() -> None:
+    """Or a notebook would hold a run's gigabytes for as long as it is open."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -19,7 +19,7 @@ from stitchwork.errors import SharedError, StitchworkError, require
 from stitchwork.reports.quiet import quieten_libraries
 from stitchwork.training.checkpoint_io import AtomicCheckpointIO
 from stitchwork.training.config import Config, trainer_options
-from stitchwork.training.hardware import default_precision, keep_freed_memory
+from stitchwork.training.hardware import default_precision, keep_freed_memory, return_freed_memory
 from stitchwork.training.trainer_refusals import refuse_callbacks, refuse_options
 
 RANK_TIMEOUT = timedelta(minutes=10)
@@ -105,3 +105,5 @@ def processes(section: Config) -> Iterator[None]:
         if launcher is not None and not isinstance(error, SharedError):
             launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
         raise
+    finally:
+        return_freed_memory()
