@@ -69,12 +69,13 @@ class Coco:
         return sorted(zip(names, annotated.boxes[:, [0, 1, 2, 3, 5]].tolist(), strict=True))
 
     def _names_another(self, annotated: Annotated, path: str, agreeing: int) -> bool:
-        """Whether the name leads to a different file: from the JSON's folder, or from a folder beside the photo's."""
+        """Whether the name leads to a different file: from the JSON's folder, or near the photo."""
         if path == "/".join([str(self.folder), *annotated.steps]):  # the usual case needs no look at the disk
             return False
         photo, places = Path(path), [self.folder.joinpath(*annotated.steps)]
         if agreeing < min(len(annotated.steps), len(photo.parents)):
             places.append(photo.parents[agreeing].joinpath(*annotated.steps[-agreeing - 1 :]))
+        places.append(Path(*photo.parts[:-agreeing], *annotated.steps[-agreeing:]))  # which may differ in case alone
         with suppress(OSError):
             return not next((place for place in places if place.is_file()), photo).samefile(photo)
         return False
