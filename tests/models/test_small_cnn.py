@@ -62,6 +62,13 @@ def test_bad_arguments_are_named(settings, message):
 
 @timm.models.register_model
 def net_with_its_own_weights(pretrained=False, **_):
+    model = timm.create_model("small_cnn")
+    torch.nn.init.constant_(model.blocks[0].conv.weight, 0.1)
+    return model
+
+
+@timm.models.register_model
+def net_that_loads_nothing(pretrained=False, **_):
     return timm.create_model("small_cnn")
 
 
@@ -69,3 +76,10 @@ def test_only_a_backbone_that_declares_no_weights_is_taken_to_have_none():
     assert not SharedTrunk(backbone="resnet200").backbone_weights
     assert SharedTrunk(backbone="resnet18").backbone_weights
     assert SharedTrunk(backbone="net_with_its_own_weights").backbone_weights
+
+
+def test_random_layers_are_frozen_only_on_request():
+    with pytest.raises(StitchworkError, match=r"loads no weights.*pretrained: false"):
+        built(SharedTrunk, backbone="net_that_loads_nothing", pretrained=True)
+    assert built(SharedTrunk, backbone="net_that_loads_nothing", pretrained=True, unfreeze=0.2).trunk.frozen
+    assert built(SharedTrunk, backbone="net_with_its_own_weights", pretrained=True).trunk.frozen

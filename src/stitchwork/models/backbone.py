@@ -1,5 +1,6 @@
 """A timm model as a list of stages and layers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
@@ -37,9 +38,23 @@ def pretrained_config(name: str) -> PretrainedCfg:
 
 def is_untrained(name: str) -> bool:
     """Whether the architecture declares that it has no published weights. One that says nothing may load its own."""
-    architecture = split_model_name_tag(name)[0]
     pretrained_config(name)
-    return timm.models.get_pretrained_cfg(architecture) is not None and not timm.is_model_pretrained(architecture)
+    return _declares_weights(name) and not timm.is_model_pretrained(split_model_name_tag(name)[0])
+
+
+def _declares_weights(name: str) -> bool:
+    return timm.models.get_pretrained_cfg(split_model_name_tag(name)[0]) is not None
+
+
+def require_loaded_weights(name: str, create: Callable[[], nn.Module]) -> None:
+    """An architecture that says nothing of its weights has loaded none if each of them differs between two builds."""
+    if not _declares_weights(name):
+        with torch.random.fork_rng(devices=[]):
+            pairs = zip(create().parameters(), create().parameters(), strict=True)
+        require(
+            any(first.ndim > 1 and torch.equal(first, second) for first, second in pairs),
+            f"backbone: {name} loads no weights, so its frozen layers would stay random. Set `pretrained: false`.",
+        )
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import lightning as L
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from stitchwork.data.spec import Spec
 from stitchwork.defaults import DEFAULT_BACKBONE, DEFAULT_UNFREEZE
 from stitchwork.errors import require
-from stitchwork.models.backbone import Backbone, create_model, is_untrained
+from stitchwork.models.backbone import Backbone, create_model, is_untrained, require_loaded_weights
 from stitchwork.models.checkpoint import FORMAT, KEY
 from stitchwork.models.freezing import FreezePlan, Unfreeze
 from stitchwork.models.scaling import ScaleNumbers, ScalePixels
@@ -103,8 +104,10 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         sources = {} if layout else read_sources(self.init_from, spec.tasks, self.backbone_name)
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.input_size
-        whole = create_model(self.backbone_name, size, weights, self.drop_path, self.backbone_args)
-        backbone = Backbone(self.backbone_name, whole, size, maps=any(task.reads_maps for task in spec.tasks))
+        create = partial(create_model, self.backbone_name, size, weights, self.drop_path, self.backbone_args)
+        if weights is True and self.hparams["unfreeze"] is None:
+            require_loaded_weights(self.backbone_name, create)
+        backbone = Backbone(self.backbone_name, create(), size, maps=any(task.reads_maps for task in spec.tasks))
         self.taps = backbone.taps
         require(
             not self.taps or type(self).task_features is MultiTaskNetwork.task_features,
