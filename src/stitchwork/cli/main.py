@@ -33,7 +33,7 @@ def main(args: list[str] | None = None) -> None:
         quieten_imports()
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not end a run
             sys.stdout.reconfigure(errors="backslashreplace")
-        with _without_collecting():
+        with without_collecting():
             from stitchwork.cli.lightning_cli import StitchworkCLI  # in here, so that Ctrl-C is calm while it loads
 
         StitchworkCLI(args)
@@ -58,7 +58,7 @@ def short_messages() -> Iterator[None]:
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
+def without_collecting() -> Iterator[None]:
     """The libraries' million objects live for ever, and searching them for garbage costs a second or two."""
     first = "torch" not in sys.modules
     gc.disable()

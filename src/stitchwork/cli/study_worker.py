@@ -2,11 +2,11 @@
 
 import sys
 
-from stitchwork.cli.main import _without_collecting, short_messages
+from stitchwork.cli.main import short_messages, without_collecting
 
 if __name__ == "__main__":
     with short_messages():
-        with _without_collecting():
+        with without_collecting():
             import stitchwork.studies.study  # noqa: F401 (the libraries, which unpickling the work would load later)
             from stitchwork.studies.processes import serve
 

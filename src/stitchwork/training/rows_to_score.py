@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from stitchwork.data.assignment import group_names, inherited_splits
-from stitchwork.data.module import ImageData, survey_rows
+from stitchwork.data.examination import survey_rows
+from stitchwork.data.module import ImageData
 from stitchwork.data.sources import Rows
 from stitchwork.data.splits import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, link_rows
 from stitchwork.data.table import find_column
