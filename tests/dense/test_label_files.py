@@ -251,9 +251,9 @@ def test_boxes_with_no_stated_size_on_a_turned_photo_follow_drawn_on():
         loaded({"boxes": task("Detection", annotations=file)}, image=photos)
 
 
-@pytest.mark.parametrize("listed", [{"aB.png": 2, "Ab.png": 5}, {"aB.png": 2}])
-def test_photos_whose_names_differ_only_in_case_keep_their_own_boxes(listed):
-    photos = [save(f"photos/{name}.png", noise(seed)) for seed, name in enumerate(["aB", "Ab", "c"])]
+@pytest.mark.parametrize(("other", "listed"), [("b/Ab", {"aB.png": 2, "Ab.png": 5}), ("a/Ab", {"aB.png": 2})])
+def test_photos_whose_names_differ_only_in_case_keep_their_own_boxes(other, listed):
+    photos = [save(f"{name}.png", noise(seed)) for seed, name in enumerate(["a/aB", other, "a/c"])]
     if Path(photos[0]).samefile(photos[1]):
         pytest.skip("this file system ignores case")
     file = write_coco({name: [[left, 3, 10, 5]] for name, left in listed.items()})

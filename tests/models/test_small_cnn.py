@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from tests.helpers import model_settings
 from tests.models.build import built, disturb, photos
 
 import stitchwork
@@ -63,13 +64,15 @@ def test_bad_arguments_are_named(settings, message):
 @timm.models.register_model
 def net_with_its_own_weights(pretrained=False, **_):
     model = timm.create_model("small_cnn")
-    torch.nn.init.constant_(model.blocks[0].conv.weight, 0.1)
+    torch.nn.init.normal_(model.blocks[0].conv.weight, generator=torch.Generator().manual_seed(0))
     return model
 
 
 @timm.models.register_model
 def net_that_loads_nothing(pretrained=False, **_):
-    return timm.create_model("small_cnn")
+    model = timm.create_model("small_cnn")
+    torch.nn.init.zeros_(model.dense.weight)  # as a class token or a layer's scale starts
+    return model
 
 
 def test_only_a_backbone_that_declares_no_weights_is_taken_to_have_none():
@@ -78,8 +81,12 @@ def test_only_a_backbone_that_declares_no_weights_is_taken_to_have_none():
     assert SharedTrunk(backbone="net_with_its_own_weights").backbone_weights
 
 
-def test_random_layers_are_frozen_only_on_request():
+@pytest.mark.parametrize("command", [stitchwork.check, stitchwork.fit])
+@pytest.mark.parametrize("unfreeze", [None, 0.2])
+def test_random_layers_are_not_frozen_as_if_pretrained(config, command, unfreeze):
     with pytest.raises(StitchworkError, match=r"loads no weights.*pretrained: false"):
-        built(SharedTrunk, backbone="net_that_loads_nothing", pretrained=True)
-    assert built(SharedTrunk, backbone="net_that_loads_nothing", pretrained=True, unfreeze=0.2).trunk.frozen
+        command(config, model_settings(backbone="net_that_loads_nothing", pretrained=True, unfreeze=unfreeze))
+
+
+def test_a_backbone_that_loads_weights_itself_is_partly_frozen():
     assert built(SharedTrunk, backbone="net_with_its_own_weights", pretrained=True).trunk.frozen

@@ -67,6 +67,14 @@ def test_cross_stitch_exports_calibrated_outputs_under_any_task_names(stitched, 
     np.testing.assert_allclose(found["pixels"], stitchwork.Predictor(stitched).predict(pixels)["pixels"], atol=1e-3)
 
 
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
+def test_fused_layers_export_without_gradients_too(config, tmp_path, suffix):
+    folder = stitchwork.fit(config, model_settings(backbone="test_vit"), {"trainer": {"max_steps": 1}})
+    with torch.no_grad():
+        stitchwork.export(folder / "best.ckpt", tmp_path / f"model{suffix}")
+    assert b"mkldnn" not in (tmp_path / f"model{suffix}").read_bytes()
+
+
 def test_a_fault_in_fusing_is_noticed(best, monkeypatch, tmp_path):
     def forget_the_norm(conv, norm):
         return conv

@@ -1,6 +1,7 @@
 """No lost work: the same command continues a run, and ends where an undisturbed one does."""
 
 import errno
+import io
 import json
 import os
 import random
@@ -19,6 +20,7 @@ import stitchwork
 from stitchwork.files import file_stamp
 from stitchwork.models.checkpoint import read_checkpoint
 from stitchwork.reports.history import read_history
+from stitchwork.training.checkpoint_io import AtomicCheckpointIO
 
 # All that has state: order, augmentation, dropout, the freeze plan, the plateau, the average and the best score.
 STATEFUL = [
@@ -119,6 +121,18 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_continues(cli, config
     outcome.refused("Cannot write", ".ckpt", os.strerror(errno.EFBIG))
     assert saved == {name: (folder / name).read_bytes() for name in saved} and not list(folder.glob(".*.partial"))
     assert_same_run(stitchwork.fit(config, *STATEFUL), undisturbed(config, *STATEFUL))
+
+
+def test_ctrl_c_during_a_write_stays_an_interruption(monkeypatch, tmp_path):
+    class Interrupted(io.BytesIO):
+        def write(self, content):
+            if len(content) > 1000:
+                raise KeyboardInterrupt
+            return super().write(content)
+
+    monkeypatch.setattr("stitchwork.training.checkpoint_io.atomic_write", lambda path: Interrupted())
+    with pytest.raises(KeyboardInterrupt):
+        AtomicCheckpointIO().save_checkpoint({"weights": torch.zeros(1000)}, tmp_path / "last.ckpt")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from stitchwork.inspection.copies import conflicting_labels, exact_copies, near_
 from stitchwork.inspection.counts import class_counts, coverage, dependent_tasks, has_label, rare_classes
 from stitchwork.inspection.printing import print_counts, print_findings
 from stitchwork.inspection.sample_sheet import save_sample_sheet
+from stitchwork.models.backbone import declares_weights
 from stitchwork.reports.console import say
 from stitchwork.training.config import Config, load_config
 from stitchwork.training.earlier_runs import earlier_split
@@ -35,7 +36,8 @@ def check(*configs: str | Path | Config) -> Checked:
     spec = data.spec_for(preprocessing, found)
     if not problems.messages:
         with problems.noting():  # some settings, such as a layer's name, can only be tried on the network
-            model.backbone_weights = model.backbone_weights if isinstance(model.backbone_weights, str) else False
+            if model.backbone_weights is True and declares_weights(model.backbone_name):
+                model.backbone_weights = False  # which saves a download
             model.build(spec)
 
     tasks = [task for task in data.tasks if task.name in found.labels]

@@ -39,21 +39,23 @@ def pretrained_config(name: str) -> PretrainedCfg:
 def is_untrained(name: str) -> bool:
     """Whether the architecture declares that it has no published weights. One that says nothing may load its own."""
     pretrained_config(name)
-    return _declares_weights(name) and not timm.is_model_pretrained(split_model_name_tag(name)[0])
+    return declares_weights(name) and not timm.is_model_pretrained(split_model_name_tag(name)[0])
 
 
-def _declares_weights(name: str) -> bool:
+def declares_weights(name: str) -> bool:
+    """Whether timm knows which weights it has, if any."""
     return timm.models.get_pretrained_cfg(split_model_name_tag(name)[0]) is not None
 
 
 def require_loaded_weights(name: str, create: Callable[[], nn.Module]) -> None:
-    """An architecture that says nothing of its weights has loaded none if each of them differs between two builds."""
-    if not _declares_weights(name):
+    """An architecture that says nothing of its weights has loaded none if each varied one differs between builds."""
+    if not declares_weights(name):
         with torch.random.fork_rng(devices=[]):
             pairs = zip(create().parameters(), create().parameters(), strict=True)
         require(
-            any(first.ndim > 1 and torch.equal(first, second) for first, second in pairs),
-            f"backbone: {name} loads no weights, so its frozen layers would stay random. Set `pretrained: false`.",
+            any(first.ndim > 1 and first.min() < first.max() and torch.equal(first, second) for first, second in pairs),
+            f"backbone: {name} loads no weights, so its frozen layers would stay random. "
+            "Set `pretrained: false`, and leave `unfreeze` out.",
         )
 
 

@@ -142,7 +142,8 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def linear_gelu(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """In inference, oneDNN applies the GELU while the product is still in registers."""
-    if _is_measured(input.device) and not torch.is_grad_enabled() and input.numel():
+    inference = not (torch.is_grad_enabled() or torch.compiler.is_compiling())  # other runtimes lack oneDNN
+    if inference and _is_measured(input.device) and input.numel():
         kinds = {torch.float32: True, torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported()}
         if weight.dtype == _working_type(input) and kinds.get(weight.dtype):
             return torch.ops.mkldnn._linear_pointwise(input.to(weight.dtype), weight, bias, "gelu", [], "none")

@@ -105,7 +105,7 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.input_size
         create = partial(create_model, self.backbone_name, size, weights, self.drop_path, self.backbone_args)
-        if weights is True and self.hparams["unfreeze"] is None:
+        if weights is True and self.unfreeze_setting != 1:
             require_loaded_weights(self.backbone_name, create)
         backbone = Backbone(self.backbone_name, create(), size, maps=any(task.reads_maps for task in spec.tasks))
         self.taps = backbone.taps

@@ -58,6 +58,7 @@ class Coco:
         steps = _steps(photo)
         for count in range(len(steps), 0, -1):
             if found := self.by_ending.get(_caseless(steps[-count:])):
+                found = [own for own in found if own.steps[-count:] == steps[-count:]] or found
                 # Among very many namesakes, a few tell whether the photo is ambiguous or simply not listed.
                 found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, photo, count)]
                 return count * bool(found), found
