@@ -70,8 +70,8 @@ def _chained_layers(tower: Tower) -> Iterator[tuple[str, str]]:
         calls = {node: block.get_submodule(node.target) for node in nodes if node.op == "call_module"}
         uses = Counter(calls.values())
         for node, layer in calls.items():
-            after = next(iter(node.users), None)
-            if len(node.users) == 1 and after in calls and uses[layer] == uses[calls[after]] == 1:
+            after = next(iter(node.users)) if len(node.users) == 1 else None
+            if after and after in calls and uses[layer] == uses[calls[after]] == 1:
                 yield f"{path}.{node.target}", f"{path}.{after.target}"
 
 
