@@ -46,19 +46,22 @@ class Coco:
         scores = (own.get("score") for own in content["annotations"])
         self.predicted = any(isinstance(score, float) and score < 1 for score in scores)
         self.by_ending: dict[tuple[str, ...], list[Annotated]] = defaultdict(list)
+        self.by_caseless_ending: dict[tuple[str, ...], list[Annotated]] = defaultdict(list)
         for image in content["images"]:
             height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
             size = (height, width) if height and width else None
             annotated = Annotated(_steps(image["file_name"]), size, np.array(boxes[_id(image["id"])]).reshape(-1, 6))
             for start in range(len(annotated.steps)):
-                self.by_ending[_caseless(annotated.steps[start:])].append(annotated)
+                ending = tuple(annotated.steps[start:])
+                self.by_ending[ending].append(annotated)
+                self.by_caseless_ending[_caseless(ending)].append(annotated)
 
     def matches(self, photo: str) -> tuple[int, list[Annotated]]:
         """In how many steps the best `file_name`s agree with the end of a photo's path, and their images."""
         steps = _steps(photo)
         for count in range(len(steps), 0, -1):
-            if found := self.by_ending.get(_caseless(steps[-count:])):
-                found = [own for own in found if own.steps[-count:] == steps[-count:]] or found
+            ending = tuple(steps[-count:])
+            if found := self.by_ending.get(ending) or self.by_caseless_ending.get(_caseless(ending)):
                 # Among very many namesakes, a few tell whether the photo is ambiguous or simply not listed.
                 found = [own for own in found[:MOST_NAMESAKES] if not self._names_another(own, photo, count)]
                 return count * bool(found), found
