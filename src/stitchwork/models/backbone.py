@@ -47,11 +47,11 @@ def declares_weights(name: str) -> bool:
     return timm.models.get_pretrained_cfg(split_model_name_tag(name)[0]) is not None
 
 
-def require_loaded_weights(name: str, create: Callable[[], nn.Module]) -> None:
+def require_loaded_weights(name: str, model: nn.Module, create: Callable[[], nn.Module]) -> None:
     """An architecture that says nothing of its weights has loaded none if each varied one differs between builds."""
     if not declares_weights(name):
         with torch.random.fork_rng(devices=[]):
-            pairs = zip(create().parameters(), create().parameters(), strict=True)
+            pairs = zip(model.parameters(), create().parameters(), strict=True)
         require(
             any(first.ndim > 1 and first.min() < first.max() and torch.equal(first, second) for first, second in pairs),
             f"backbone: {name} loads no weights, so its frozen layers would stay random. "

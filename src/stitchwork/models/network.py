@@ -105,9 +105,10 @@ class MultiTaskNetwork(L.LightningModule, ABC):
         weights = False if layout or len(sources) == len(spec.tasks) else self.backbone_weights
         size = spec.input_size
         create = partial(create_model, self.backbone_name, size, weights, self.drop_path, self.backbone_args)
+        whole = create()
         if weights is True and self.unfreeze_setting != 1:
-            require_loaded_weights(self.backbone_name, create)
-        backbone = Backbone(self.backbone_name, create(), size, maps=any(task.reads_maps for task in spec.tasks))
+            require_loaded_weights(self.backbone_name, whole, create)
+        backbone = Backbone(self.backbone_name, whole, size, maps=any(task.reads_maps for task in spec.tasks))
         self.taps = backbone.taps
         require(
             not self.taps or type(self).task_features is MultiTaskNetwork.task_features,
