@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tests.helpers import model_settings
 from tests.models.build import disturb
+from timm.layers import GELU
 
 import stitchwork
 from stitchwork.models.backbone import Backbone, create_model
@@ -84,9 +85,10 @@ def test_fused_layers_in_threaded_slices_give_the_plain_result(name, folds, monk
     with torch.no_grad():
         expected = copy.deepcopy(model)(images)
     tower = Backbone(name, model, (64, 64)).tower().to(memory_format=torch.channels_last)
-    kinds = [type(layer) for layer in tower.modules()]
+    foldable = torch.nn.BatchNorm2d | torch.nn.GELU | GELU
+    before = sum(isinstance(layer, foldable) for layer in tower.modules())
     fuse(tower)
-    assert ([type(layer) for layer in tower.modules()] != kinds) == folds
+    assert (sum(isinstance(layer, foldable) for layer in tower.modules()) < before) == folds
     try:
         torch.set_num_threads(2)
         (found,) = infer_in_slices(lambda part: tower((part,)), images.contiguous(memory_format=torch.channels_last))
